@@ -1,0 +1,143 @@
+// Package watchdog keeps many expiring things alive with one goroutine and one
+// deadline heap. It does no I/O itself: the caller supplies the renewing.
+//
+// An item with lifetime ttl is handed out for renewal ttl/3 after its last
+// confirmed renewal was handed out, and expires after 80% of ttl without one.
+// The last 20% is its owner's time to stop. A renewal that fails or does not
+// answer is handed out again while time is left. Expiry is final.
+package watchdog
+
+import (
+	"container/heap"
+	"context"
+	"sync"
+	"time"
+)
+
+// linger is how long the goroutine outlives the last item, so that a run of
+// short-lived items does not start one each.
+const linger = 50 * time.Millisecond
+
+// A Watchdog schedules renewals and expiries. It is safe for concurrent use.
+type Watchdog[T any] struct {
+	renew   func(context.Context, []Renewal[T])
+	expired func(T, error)
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu     sync.Mutex
+	items  schedule[T]
+	timer  *time.Timer // nil while no goroutine runs
+	wakeAt time.Time
+}
+
+// New returns a Watchdog. Its goroutine runs only while it has items.
+//
+// renew receives renewals that fell due close together, and reports on each
+// with [Renewal.Done], before or after it returns. Its context ends at Close.
+// expired receives an item that ran out, and the last error reported since its
+// last confirmed renewal, which may be nil. Both run apart from the watchdog's
+// goroutine, possibly several at a time, so blocking in renew delays nothing.
+// A nil function does nothing.
+func New[T any](renew func(ctx context.Context, due []Renewal[T]), expired func(value T, lastErr error)) *Watchdog[T] {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Watchdog[T]{renew: renew, expired: expired, ctx: ctx, cancel: cancel}
+}
+
+// Watch keeps value alive until it is stopped or expires. since is when the
+// request that gave it its lifetime was sent, not when the answer came.
+// After Close, the item is never renewed and its expiry is not reported.
+func (w *Watchdog[T]) Watch(value T, ttl time.Duration, since time.Time) *Item[T] {
+	item := &Item[T]{watchdog: w, value: value, ttl: ttl, index: unscheduled}
+	item.confirm(since)
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.ctx.Err() == nil {
+		heap.Push(&w.items, item)
+		w.wakeBy(item.due)
+	}
+	return item
+}
+
+// Close stops every item, and waits for calls of renew and expired to return,
+// so it must not be called from them.
+func (w *Watchdog[T]) Close() {
+	w.mu.Lock()
+	w.cancel()
+	for _, item := range w.items {
+		item.index = unscheduled
+	}
+	w.items = nil
+	w.mu.Unlock()
+	w.running.Wait()
+}
+
+// wakeBy makes the goroutine run at t or earlier. The caller holds mu.
+func (w *Watchdog[T]) wakeBy(t time.Time) {
+	switch {
+	case w.timer == nil:
+		timer := time.NewTimer(time.Until(t))
+		w.timer, w.wakeAt = timer, t
+		w.running.Go(func() { w.loop(timer) })
+	case t.Before(w.wakeAt):
+		w.timer.Reset(time.Until(t))
+		w.wakeAt = t
+	}
+}
+
+func (w *Watchdog[T]) loop(timer *time.Timer) {
+	defer timer.Stop()
+	for {
+		select {
+		case <-w.ctx.Done():
+			return
+		case <-timer.C:
+			if !w.tick() {
+				return
+			}
+		}
+	}
+}
+
+// tick dispatches what is due, and reports whether any item is left.
+func (w *Watchdog[T]) tick() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+
+	now := time.Now()
+	var due []Renewal[T]
+	var expired []*Item[T]
+	for len(w.items) > 0 && w.items[0].ready(now) {
+		item := heap.Pop(&w.items).(*Item[T])
+		if now.Before(item.deadline) {
+			due = append(due, Renewal[T]{Value: item.value, item: item, handedOut: now})
+		} else {
+			expired = append(expired, item)
+		}
+	}
+	for _, r := range due {
+		r.item.due, r.item.retrying = r.item.retryAt(now, r.item.ttl/silencePatience), true
+		heap.Push(&w.items, r.item)
+	}
+
+	if len(expired) > 0 && w.expired != nil {
+		w.running.Go(func() {
+			for _, item := range expired {
+				w.expired(item.value, item.lastErr)
+			}
+		})
+	}
+	if len(due) > 0 && w.renew != nil {
+		w.running.Go(func() { w.renew(w.ctx, due) })
+	}
+
+	if len(w.items) == 0 {
+		w.timer = nil
+		return false
+	}
+	w.wakeAt = w.items[0].due
+	w.timer.Reset(time.Until(w.wakeAt))
+	return true
+}
