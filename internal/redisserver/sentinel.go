@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -163,12 +164,13 @@ func checkPeers(ctx context.Context, sentinel *Node, kind, flags string, count i
 	}
 	healthy := 0
 	for _, peer := range peers.Val() {
-		if peer["flags"] == flags && peer["runid"] != "" {
+		// Valkey keeps a peer's master_down flag after the failover is over.
+		if strings.TrimSuffix(peer["flags"], ",master_down") == flags && peer["runid"] != "" {
 			healthy++
 		}
 	}
 	if healthy != count {
-		return fmt.Errorf("%s knows %d healthy %s, not %d: %v", sentinel.Addr(), healthy, kind, count, peers.Val())
+		return fmt.Errorf("%s knows %d healthy %s, not %d", sentinel.Addr(), healthy, kind, count)
 	}
 	return nil
 }
