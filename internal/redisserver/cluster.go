@@ -243,7 +243,7 @@ func (c *Cluster) layout() []span {
 }
 
 func (c *Cluster) layoutOn(ctx context.Context, viewer *Node) ([]span, error) {
-	slots, err := viewer.admin.ClusterSlots(ctx).Result()
+	slots, err := viewer.admin.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	if err != nil {
 		return nil, err
 	}
