@@ -1,0 +1,134 @@
+-- The operations. Each takes (first, last, value, ms, ticket, detail, number)
+-- and returns a number, or {number, ticket, holders, positions taken}.
+
+local verbs = {}
+
+-- detail has "b" to ignore reservations, and "j" to queue, if refused, on the
+-- key in the way. number is where the ticket is queued now: a position, 0 for
+-- nowhere, or -1 for everywhere.
+function verbs.take(first, last, value, ms, ticket, detail, number)
+  local queue = waiters()
+  local reserved = queue and not string.find(detail, 'b', 1, true) and queue.reservation(first, last, ticket)
+  local at = tonumber(number)
+  if not reserved and write(first, last, value, ms) then
+    if queue and at ~= 0 then
+      queue.leave(at < 0 and first or first + at - 1, at < 0 and last or first + at - 1, ticket)
+      queue.retire(ticket)
+    end
+    return fence()
+  end
+
+  -- The key with the longest to run is the one worth waiting on: it goes first.
+  local found = holders(first, last, 100)
+  for i = 2, #found do
+    if found[1][2] >= 0 and (found[i][2] < 0 or found[i][2] > found[1][2]) then
+      found[1], found[i] = found[i], found[1]
+    end
+  end
+  found[1] = found[1] or reserved
+
+  if string.find(detail, 'j', 1, true) then
+    local blocker, former = first + found[1][1] - 1, first + at - 1
+    queue = waiters(true)
+    ticket = queue.join(blocker, blocker, ticket)
+    if at > 0 and former ~= blocker then
+      queue.leave(former, former, ticket)
+      queue.passOn(former, former)
+    end
+    if now() % 64 == 0 then
+      queue.sweep()
+    end
+  end
+  return {0, ticket, found}
+end
+
+-- Takes the first number keys that are available.
+function verbs.some(first, last, value, ms, _, detail, number)
+  local queue = detail ~= 'b' and waiters()
+  local taken, limit, reserved = {}, tonumber(number), nil
+  for i = first, last do
+    local promised = queue and queue.reservation(i, i, '')
+    if promised then
+      promised[1] = i - first + 1
+      reserved = reserved or promised
+    elseif write(i, i, value, ms) then
+      taken[#taken + 1] = i - first + 1
+      if #taken == limit then
+        break
+      end
+    end
+  end
+  if #taken > 0 then
+    return {fence(), '', {}, taken}
+  end
+  local found = holders(first, last, 100)
+  found[1] = found[1] or reserved
+  return {0, '', found}
+end
+
+-- Returns the position of a key that is no longer ours, or 0. A number other
+-- than 0 raises the fence counter to it.
+function verbs.renew(first, last, value, ms, _, _, number)
+  local mine, gone = own(first, last, value)
+  if gone == 0 then
+    for i = 1, #mine do
+      call('PEXPIRE', mine[i], ms)
+    end
+    if number ~= '0' then
+      raiseFence(number)
+    end
+  end
+  return gone
+end
+
+-- Returns as renew does. With ms other than 0, the keys stay for that long
+-- under the retired value in detail, out of reach of any late renewal.
+function verbs.release(first, last, value, ms, ticket, detail)
+  local mine, gone = own(first, last, value)
+  if ms ~= '0' then
+    for i = 1, #mine do
+      call('PEXPIRE', mine[i], ms) -- first, since a full server refuses SET only as a script's first write
+      call('SET', mine[i], detail, 'PX', ms)
+    end
+  elseif #mine > 0 then
+    call('DEL', unpack(mine))
+    -- The keys are free, and no trouble with the queue may say otherwise.
+    pcall(function()
+      local queue = waiters()
+      if queue then
+        queue.expect(#mine)
+        for i = 1, #mine do
+          queue.wake(mine[i], ticket)
+        end
+      end
+    end)
+  end
+  return gone
+end
+
+function verbs.look(first, last)
+  return {0, '', holders(first, last, last - first + 1)}
+end
+
+-- Queues on the keys and names one that is in the way, if any. The number
+-- returned is 1 if the ticket had lapsed.
+function verbs.wait(first, last, _, _, ticket, detail)
+  local queue = waiters(true)
+  local found = holders(first, last, 1)
+  if not found[1] and detail ~= 'b' then
+    found[1] = queue.reservation(first, last, ticket)
+  end
+  local stamped, lapsed = queue.join(first, last, ticket)
+  queue.sweep()
+  return {lapsed and 1 or 0, stamped, found}
+end
+
+function verbs.leave(first, last, _, _, ticket)
+  local queue = waiters()
+  if queue then
+    queue.leave(first, last, ticket)
+    queue.retire(ticket)
+    queue.passOn(first, last)
+  end
+  return 0
+end
