@@ -1,0 +1,190 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/leasehold/leasehold/internal/protocol"
+	"github.com/leasehold/leasehold/retry"
+)
+
+// freeRepeats is how many attempts with an unknown outcome cost the policy nothing.
+const freeRepeats = 2
+
+// An acquisition makes attempts until one is granted, or it is time to give up.
+type acquisition struct {
+	*settings
+	client *Client
+	ctx    context.Context
+	keys   []string
+	parts  []protocol.Part // unless limit is set
+	limit  int             // for DoSome
+	outer  *Lease          // the lease that the caller's context comes from
+	began  time.Time
+
+	granted    bool
+	attempts   int
+	repeats    int
+	last       outcome   // of the last attempt that got a reply or an error
+	outageEnds time.Time // set while attempts fail: when to stop trying
+	waiter     *waiter   // nil for a caller that does not queue
+	courtesy   courtesy
+	rollback   *release         // of the last attempt, until Redis confirms it
+	stray      *protocol.Flight // the last one that was not waited for
+}
+
+// An outcome has exactly one of its fields set.
+type outcome struct {
+	grant   *grant
+	holders []protocol.Holder
+	err     error
+}
+
+// An occasion is the reason for an attempt.
+type occasion int
+
+const (
+	scheduled occasion = iota // by the policy; only these count
+	woken
+	checkInDue
+)
+
+func (a *acquisition) run(ctx context.Context) (*grant, error) {
+	if a.wait > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, a.began.Add(a.wait))
+		defer cancel()
+	}
+	a.ctx = ctx
+	policy := a.policy()
+	if a.limit == 0 {
+		a.parts = a.client.conn.Split(a.keys)
+		if policy != retry.Once() {
+			a.waiter = newWaiter(a.client.conn, a.parts)
+		}
+	}
+	defer a.cleanUp()
+
+	var delays backoff.BackOff
+	var nextAttempt time.Time
+	for why := scheduled; ctx.Err() == nil; why = a.pause(nextAttempt) {
+		if why == scheduled {
+			a.attempts++
+		}
+		out := a.attemptUntilKnown(why)
+		switch {
+		case out.grant != nil:
+			a.granted = true
+			return out.grant, nil
+		case errors.Is(out.err, errInterrupted):
+			return nil, a.interrupted()
+		case out.err != nil && (!protocol.Transient(out.err) || a.outageTooLong()):
+			return nil, failure(out.err)
+		case out.err == nil:
+			if err := a.refuseNesting(out.holders); err != nil {
+				return nil, err
+			}
+		}
+
+		if why == scheduled {
+			if delays == nil {
+				delays = policy.BackOff()
+			}
+			delay := delays.NextBackOff()
+			if delay == backoff.Stop {
+				return nil, a.lastError()
+			}
+			nextAttempt = time.Now().Add(delay)
+		}
+	}
+	return nil, a.interrupted()
+}
+
+// attemptUntilKnown makes an attempt, with its free repeats, and records how it went.
+func (a *acquisition) attemptUntilKnown(why occasion) outcome {
+	for ; ; a.repeats++ {
+		began := time.Now()
+		out := a.attempt(why)
+		if out.grant != nil || errors.Is(out.err, errInterrupted) {
+			return out
+		}
+		a.last = out
+		if out.err == nil {
+			a.outageEnds = time.Time{}
+			a.courtesy.note(out.holders[0], a.ttl)
+			return out
+		}
+		if a.outageEnds.IsZero() {
+			a.outageEnds = began.Add(a.ttl)
+		}
+		if a.repeats == freeRepeats || !protocol.Unanswered(out.err) || a.outageTooLong() {
+			return out
+		}
+	}
+}
+
+func (a *acquisition) outageTooLong() bool { return !time.Now().Before(a.outageEnds) }
+
+// pause sleeps until the next occasion to try, or until the context ends.
+func (a *acquisition) pause(nextAttempt time.Time) occasion {
+	until := nextAttempt
+	var wakeUp <-chan struct{}
+	if a.last.err != nil {
+		until = earlier(until, a.outageEnds)
+	}
+	if a.waiter.isBlocked() {
+		a.client.conn.Listen()
+		wakeUp, until = a.waiter.woken, earlier(until, a.waiter.checkInAt)
+	}
+
+	timer := time.NewTimer(time.Until(until))
+	defer timer.Stop()
+	why := checkInDue
+	select {
+	case <-wakeUp:
+		why = woken
+	case <-timer.C:
+	case <-a.ctx.Done():
+	}
+	if !time.Now().Before(nextAttempt) {
+		return scheduled
+	}
+	return why
+}
+
+func (a *acquisition) lastError() error {
+	if a.last.err != nil {
+		return failure(a.last.err)
+	}
+	busy := &BusyError{Attempts: a.attempts}
+	for _, h := range a.last.holders[:min(len(a.last.holders), maxHolders)] {
+		busy.Holders = append(busy.Holders, holderFrom(h))
+	}
+	return busy
+}
+
+func (a *acquisition) interrupted() error {
+	why := interruption(a.ctx)
+	switch {
+	case errors.Is(why, ErrClosed) && a.client.closing.Err() != nil:
+		return ErrClosed
+	case a.last.err != nil || a.last.holders != nil:
+		return fmt.Errorf("%w: %w", a.lastError(), why)
+	case a.attempts > 0 && errors.Is(a.ctx.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("%w: no reply yet: %w", ErrUnavailable, why)
+	}
+	return fmt.Errorf("lease: %w", why)
+}
+
+func (a *acquisition) cleanUp() {
+	if a.rollback != nil {
+		a.rollback.finishInBackground()
+	}
+	if a.waiter != nil {
+		a.leaveQueue()
+	}
+}
