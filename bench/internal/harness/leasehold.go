@@ -1,0 +1,70 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/leasehold/leasehold/lease"
+	"github.com/leasehold/leasehold/retry"
+)
+
+// leaseholdContenders returns one contender for each policy.
+func leaseholdContenders(policies []retry.Policy) []Contender {
+	var contenders []Contender
+	for _, policy := range policies {
+		name := policy.String()
+		switch {
+		case len(policies) == 1 && policy == retry.Policy{}:
+			name = "leasehold"
+		case policy == retry.Policy{}:
+			name = fmt.Sprintf("default (%v)", policy)
+		}
+		open := func(env Env) (Locker, error) { return openLeasehold(env, policy) }
+		contenders = append(contenders, Contender{Name: name, AddsPrefix: true, Open: open})
+	}
+	return contenders
+}
+
+type leasehold struct {
+	rdb    redis.UniversalClient
+	client *lease.Client
+}
+
+func openLeasehold(env Env, policy retry.Policy) (Locker, error) {
+	rdb := env.Client()
+	client, err := lease.New(rdb, lease.WithPrefix(env.Prefix), lease.WithTTL(env.TTL), lease.WithRetry(policy))
+	if err != nil {
+		return nil, errors.Join(err, rdb.Close())
+	}
+	return leasehold{rdb, client}, nil
+}
+
+func (l leasehold) Do(ctx context.Context, keys []string, work func()) error {
+	return busyIsGivingUp(l.client.Do(ctx, keys, func(context.Context, *lease.Lease) error {
+		work()
+		return nil
+	}))
+}
+
+func (l leasehold) doSome(ctx context.Context, candidates []string, limit int, work func(keys []string)) error {
+	return busyIsGivingUp(l.client.DoSome(ctx, candidates, limit, func(_ context.Context, held *lease.Lease) error {
+		work(held.Keys())
+		return nil
+	}))
+}
+
+func (l leasehold) Keep(ctx context.Context, key string) (Kept, error) {
+	return l.client.Acquire(ctx, []string{key})
+}
+
+func (l leasehold) Close() error { return errors.Join(l.client.Close(), l.rdb.Close()) }
+
+func busyIsGivingUp(err error) error {
+	if errors.Is(err, lease.ErrBusy) {
+		return ErrGaveUp
+	}
+	return err
+}

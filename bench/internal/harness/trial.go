@@ -1,0 +1,159 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+var errViolation = errors.New("mutual exclusion was violated")
+
+// A trial is one run of one workload by one contender.
+type trial struct {
+	Workload
+	contender Contender
+	server    *server
+	seed      uint64
+	meter     meter
+	lockers   []Locker
+	names     []string       // of the keys
+	inside    []atomic.Int32 // how many workers believe that they hold each key
+}
+
+// A sample is what one trial measured.
+type sample struct {
+	values    map[Figure]float64
+	histogram histogram
+}
+
+func runTrial(ctx context.Context, srv *server, w Workload, c Contender, seed uint64) (_ sample, err error) {
+	t := &trial{Workload: w, contender: c, server: srv, seed: seed}
+	env := srv.env(&t.meter, w.TTL)
+	stem := keyMark
+	if !c.AddsPrefix {
+		stem = env.Prefix + keyMark
+	}
+	t.names = make([]string, w.keyCount())
+	for i := range t.names {
+		t.names[i] = stem + strconv.Itoa(i)
+	}
+	t.inside = make([]atomic.Int32, len(t.names))
+
+	before := measureFootprint() // also clears away the last trial's garbage
+	for range w.Clients {
+		locker, openErr := c.Open(env)
+		if openErr != nil {
+			return sample{}, openErr
+		}
+		defer func() { err = errors.Join(err, locker.Close()) }()
+		t.lockers = append(t.lockers, locker)
+	}
+	switch w.kind {
+	case holding:
+		return t.hold(ctx, before)
+	case sharing:
+		return t.share(ctx)
+	}
+	return t.cycle(ctx)
+}
+
+type footprint struct {
+	goroutines int
+	bytes      int64
+}
+
+func measureFootprint() footprint {
+	runtime.GC()
+	runtime.GC() // a sync.Pool outlives one collection
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return footprint{runtime.NumGoroutine(), int64(stats.HeapAlloc + stats.StackInuse)}
+}
+
+// indexOf is the inverse of names.
+func indexOf(name string) int {
+	i, _ := strconv.Atoi(name[strings.LastIndexByte(name, ':')+1:])
+	return i
+}
+
+// occupy counts the caller in on the keys while work runs.
+func (t *trial) occupy(keys []int, work func()) (err error) {
+	for _, key := range keys {
+		if t.inside[key].Add(1) != 1 {
+			err = fmt.Errorf("%w: two workers held %s%d at once", errViolation, keyMark, key)
+		}
+	}
+	if err == nil {
+		work()
+	}
+	for _, key := range keys {
+		t.inside[key].Add(-1)
+	}
+	return err
+}
+
+// A worker is the state of one goroutine of a trial.
+type worker struct {
+	*trial
+	id     int
+	locker Locker
+	random *rand.Rand
+	timer  *time.Timer
+	waits  *waits
+
+	grants, gaveUp int
+}
+
+func (t *trial) newWorker(id int, w *waits) *worker {
+	return &worker{
+		trial: t, id: id, locker: t.lockers[id%len(t.lockers)], waits: w,
+		random: rand.New(rand.NewPCG(t.seed, uint64(id))), timer: time.NewTimer(0),
+	}
+}
+
+func (w *worker) sleep(ctx context.Context, d time.Duration) {
+	if d <= 0 {
+		return
+	}
+	w.timer.Reset(d)
+	select {
+	case <-w.timer.C:
+	case <-ctx.Done():
+	}
+}
+
+// ask times one request. It must call granted once it has the keys. Every wait
+// is recorded, also one that ends in giving up or with the run: dropping those
+// would reward a lock that starves its waiters.
+func (w *worker) ask(ctx context.Context, request func(granted func(keys []int, work func())) error) error {
+	var entered bool
+	var violation error
+	start := time.Now()
+	err := request(func(keys []int, work func()) {
+		entered = true
+		w.waits.add(time.Since(start))
+		if ctx.Err() == nil {
+			w.grants++
+		}
+		violation = w.occupy(keys, work)
+	})
+	if !entered {
+		w.waits.add(time.Since(start))
+	}
+	switch {
+	case violation != nil:
+		return violation
+	case err == nil || ctx.Err() != nil:
+		return nil
+	case errors.Is(err, ErrGaveUp):
+		w.gaveUp++
+		return nil
+	}
+	return err
+}
