@@ -88,7 +88,7 @@ func (p Program) parseFlags(args []string, help io.Writer) (config, error) {
 	flags.DurationVar(&c.rtt, "rtt", 0, "`delay` that a proxy adds to each round trip")
 	flags.IntVar(&c.runs, "runs", p.Runs, "`number` of interleaved runs, of which the medians are shown")
 	flags.Uint64Var(&c.seed, "seed", 1, "`number` that seeds the choice of keys and of hold and think times")
-	flags.BoolVar(&c.json, "json", false, "print JSON in place of tables")
+	flags.BoolVar(&c.json, "json", false, "print JSON, and send the tables to standard error")
 	flags.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile of all runs to this `file`")
 	if len(p.Peers) > 0 {
 		flags.StringVar(&only, "peers", "", "`names` of the peers to run, with commas between (default all)")

@@ -90,8 +90,7 @@ func (c config) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	}
 	tables := stdout
 	if c.json {
-		tables = io.Discard
-		report.printHeading(stderr)
+		tables = stderr
 	}
 	report.printHeading(tables)
 	for _, w := range c.workloads {
