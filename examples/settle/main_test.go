@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/leasehold/leasehold/internal/testredis"
+)
+
+func TestMain(m *testing.M) { testredis.Main(m) }
+
+func TestTimelineTellsTheStoryAndTheAuditPasses(t *testing.T) {
+	testredis.Each(t, func(t *testing.T, s *testredis.Server) {
+		url := s.URL()
+		if s.Kind == testredis.Miniredis {
+			url = "" // the program starts its own
+		}
+		var out strings.Builder
+		if err := run(t.Context(), url, &out); err != nil {
+			t.Fatalf("%v\n%s", err, &out)
+		}
+		want := []string{`all 30 rows were settled exactly once`}
+		if !strings.Contains(out.String(), "starts again") { // a stall that costs a lease changes the story
+			want = append(want,
+				`worker-1  settled 12 rows in ([3-9]|\d\d)\.\d TTLs`,
+				`worker-2  was cancelled`,
+				`worker-3  holds rows 110-118, of which 4 are pending`,
+				`worker-5  will not wait: row:111 is held by worker-1`)
+		}
+		for _, line := range want {
+			if !regexp.MustCompile(line).MatchString(out.String()) {
+				t.Errorf("no line matches %q in:\n%s", line, &out)
+			}
+		}
+		if left := s.Keys(t); len(left) > 0 {
+			t.Errorf("left on the server: %q", left)
+		}
+	})
+}
+
+func TestAuditFailsWhenWorkersDoNotExcludeEachOther(t *testing.T) {
+	t.Parallel()
+	s, books := testredis.Mini(t), newLedger(firstRow, lastRow)
+	var workers [5]*worker
+	for i := range workers {
+		name := fmt.Sprint("worker-", i+1)
+		workers[i] = startWorker(t, s, name, name+":", books) // a prefix each
+	}
+	err := settleAndAudit(t.Context(), workers, books, io.Discard)
+	if err == nil || !strings.Contains(err.Error(), "was settled 2 times") {
+		t.Fatalf("got %v, want a row that was settled twice", err)
+	}
+}
+
+func TestAuditNamesEveryFault(t *testing.T) {
+	books := newLedger(1, 3)
+	books.settle(1, "a")
+	books.settle(3, "a")
+	books.settle(3, "b")
+	const want = "row 2 was never settled\nrow 3 was settled 2 times, by a and b"
+	if err := books.audit(); err == nil || err.Error() != want {
+		t.Fatalf("got %v, want %s", err, want)
+	}
+}
+
+func TestWorkerStartsAgainAfterALoss(t *testing.T) {
+	t.Parallel()
+	s, books := testredis.Mini(t), newLedger(1, 8)
+	w, done := startWorker(t, s, "worker", "", books), make(chan error)
+	var out strings.Builder
+	w.log = newTimeline(&out)
+	go func() { done <- w.settle(t.Context(), rows(1, 8), 150*time.Millisecond) }()
+	books.await(t.Context(), 1)
+	if err := errors.Join(s.Client(t).Del(t.Context(), "row:8").Err(), <-done, books.audit()); err != nil {
+		t.Fatal(err)
+	}
+	if !strings.Contains(out.String(), "starts again") {
+		t.Errorf("the loss went unnoticed:\n%s", &out)
+	}
+}
+
+func TestInterruptedRunIsAnError(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := run(ctx, "", io.Discard); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v, want a cancel", err)
+	}
+}
+
+func startWorker(t *testing.T, s *testredis.Server, name, prefix string, books *ledger) *worker {
+	t.Helper()
+	w, err := newWorker(name, s.Client(t), prefix, books, newTimeline(io.Discard))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { w.leases.Close() })
+	return w
+}
