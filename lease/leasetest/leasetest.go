@@ -1,0 +1,135 @@
+// Package leasetest gives a test a working [lease.Client], and ways to make its
+// leases fail. It needs no Redis: each [Fixture] runs its own miniredis on
+// loopback, with TTLs in real time.
+//
+//	leases := leasetest.New(t)
+//	service := NewService(leases.Client)
+//	leases.Hold("row:7") // the service now finds this key busy
+//
+// It uses sockets and the real clock, so it is not for testing/synctest.
+package leasetest
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/leasehold/leasehold/internal/embedded"
+	"github.com/leasehold/leasehold/lease"
+)
+
+const (
+	defaultTTL = 2 * time.Second
+	rivalOwner = "leasetest"
+)
+
+// A Fixture is a Client on a server of its own. Its methods report misuse with
+// t.Errorf, so any goroutine may call them until the test ends.
+type Fixture struct {
+	*lease.Client
+
+	t     testing.TB
+	rival *lease.Client // under the same prefix, and never cut off
+	link  link
+}
+
+// New returns a Fixture that is closed when the test ends. opts configure its
+// Client. The default TTL is 2 s, not 30 s, since that is how long a call keeps
+// trying during [Fixture.Down].
+func New(t testing.TB, opts ...lease.ClientOption) *Fixture {
+	t.Helper()
+	server, err := embedded.Start()
+	if err != nil {
+		t.Fatalf("leasetest: %v", err)
+	}
+	t.Cleanup(server.Close)
+
+	f := &Fixture{t: t}
+	f.rival = newClient(t, &redis.Options{Addr: server.Addr()}, rivalOptions(opts))
+	f.Client = newClient(t, &redis.Options{Addr: server.Addr(), Limiter: &f.link, MaxRetries: -1},
+		append([]lease.ClientOption{lease.WithTTL(defaultTTL)}, opts...))
+	t.Cleanup(f.Up) // runs first, or Close would wait 5 s for its releases
+	return f
+}
+
+func newClient(t testing.TB, server *redis.Options, opts []lease.ClientOption) *lease.Client {
+	t.Helper()
+	rdb := redis.NewClient(server)
+	t.Cleanup(func() { rdb.Close() })
+	c, err := lease.New(rdb, opts...)
+	if err != nil {
+		t.Fatalf("leasetest: %v", err)
+	}
+	t.Cleanup(func() {
+		if err := c.Close(); err != nil {
+			t.Logf("leasetest: %v", err) // not a failure: the test may have meant it
+		}
+	})
+	return c
+}
+
+// rivalOptions keeps only the prefix of opts, which cannot be read from them.
+func rivalOptions(opts []lease.ClientOption) []lease.ClientOption {
+	kept := slices.DeleteFunc(slices.Clone(opts), func(opt lease.ClientOption) bool {
+		_, forCalls := opt.(lease.Option)
+		return forCalls
+	})
+	return append(kept, lease.WithObserver(func(lease.Event) {}), lease.WithLogger(slog.New(slog.DiscardHandler)),
+		lease.WithOwner(rivalOwner), lease.WithTTL(time.Hour), lease.NoWait())
+}
+
+// Hold has another owner, "leasetest", hold key until release is called or the
+// test ends. The test fails if key is not free. Hold and release also work
+// during [Fixture.Down].
+func (f *Fixture) Hold(key string) (release func()) {
+	f.t.Helper()
+	l, err := f.rival.Acquire(context.Background(), []string{key})
+	if err != nil {
+		f.t.Errorf("leasetest: Hold(%q): %v", key, err)
+		return func() {}
+	}
+	return func() { _ = l.Release() } // fails only if the key has gone already
+}
+
+// Lose ends the Client's lease on key with [lease.ErrLost], and frees key,
+// before it returns. It also works during [Fixture.Down].
+//
+// The test fails if the Client does not hold key. So call Lose from the work,
+// or once the work has started or Acquire has returned.
+func (f *Fixture) Lose(key string) {
+	f.t.Helper()
+	if err := f.lose(context.Background(), key); err != nil {
+		f.t.Errorf("leasetest: Lose(%q): %v", key, err)
+	}
+}
+
+func (f *Fixture) lose(ctx context.Context, key string) error {
+	holders, err := f.rival.Inspect(ctx, []string{key})
+	switch {
+	case err != nil:
+		return err
+	case len(holders) == 0:
+		return errors.New("nobody holds the key")
+	case holders[0].Owner == rivalOwner:
+		return errors.New("the key was taken by Hold: call the function that Hold returned")
+	}
+	// Break tells its own Client's lease even when it cannot reach the server.
+	if _, err = f.Break(ctx, holders[0]); errors.Is(err, lease.ErrUnavailable) {
+		_, err = f.rival.Break(ctx, holders[0])
+	}
+	return err
+}
+
+// Down takes the server away from the Client until [Fixture.Up]. Each request
+// then fails at once, so a call with [lease.NoWait] returns
+// [lease.ErrUnavailable] straight away, and any other within one TTL. A lease
+// is lost within 80% of its TTL. The server keeps its keys, and their TTLs run on.
+func (f *Fixture) Down() { f.link.down.Store(true) }
+
+// Up ends [Fixture.Down]. The Client's next request succeeds.
+func (f *Fixture) Up() { f.link.down.Store(false) }
