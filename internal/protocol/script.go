@@ -2,7 +2,7 @@ package protocol
 
 import (
 	"cmp"
-	_ "embed"
+	"embed"
 	"errors"
 	"slices"
 	"strings"
@@ -11,22 +11,18 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-var (
-	//go:embed lua/keys.lua
-	keysLua string
-	//go:embed lua/queue.lua
-	queueLua string
-	//go:embed lua/verbs.lua
-	verbsLua string
-	//go:embed lua/main.lua
-	mainLua string
-)
+//go:embed lua/*.lua
+var luaFiles embed.FS
 
 type program struct{ source, sha string }
 
 func loadProgram() program {
-	source := keysLua + queueLua + verbsLua + mainLua
-	return program{source: source, sha: redis.NewScript(source).Hash()}
+	var source strings.Builder
+	for _, name := range []string{"prelude", "shortcut", "keys", "queue", "verbs", "main"} {
+		text, _ := luaFiles.ReadFile("lua/" + name + ".lua") // embedded, so it cannot fail
+		source.Write(text)
+	}
+	return program{source: source.String(), sha: redis.NewScript(source.String()).Hash()}
 }
 
 // A script is one run of the program, for operations in one slot.
@@ -56,7 +52,7 @@ func pack(ops []*Op) []*script {
 	return scripts
 }
 
-// encode builds the command in the form that lua/main.lua describes.
+// encode builds the command in the form that lua/prelude.lua describes.
 func (c *Conn) encode(s *script) *redis.Cmd {
 	const head, helpers, fields = 3, 3, 7
 	args := make([]any, head, head+helpers+s.keys+1+fields*len(s.ops))

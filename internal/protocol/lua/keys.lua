@@ -1,43 +1,5 @@
--- Reading and writing lock keys and the fence counter.
---
--- keys.lua, queue.lua, verbs.lua and main.lua are one script, in that order.
--- An operation's keys are KEYS[first..last], at most 1,000, so unpack is safe.
-
-local call, KEYS, ARGV = redis.call, KEYS, ARGV
-local FENCE, FIELDS = KEYS[1], 7
-local operations = (#ARGV - 1) / FIELDS
-local mode = ARGV[1]
-
--- Plain concatenation rounds numbers as large as a time in microseconds.
-local function digits(n)
-  return string.format('%d', n)
-end
-
-local micros
-local function now()
-  if not micros then
-    local time = call('TIME')
-    micros = tonumber(time[1]) * 1000000 + tonumber(time[2])
-  end
-  return micros
-end
-
--- The first grant reserves a number for every operation in this call. The
--- clock is nearly always ahead of the counter, so one write does it.
-local nextFence
-local function fence()
-  if not nextFence then
-    local start = now()
-    local counter = tonumber(call('SET', FENCE, digits(start + operations - 1), 'GET')) or 0
-    if counter >= start then
-      start = counter + 1
-      call('SET', FENCE, digits(counter + operations))
-    end
-    nextFence = start
-  end
-  nextFence = nextFence + 1
-  return nextFence - 1
-end
+-- Reading and writing keys. An operation's keys are KEYS[first..last], at most
+-- 1,000, so unpack is safe.
 
 local function raiseFence(floor)
   if (tonumber(call('GET', FENCE)) or 0) < tonumber(floor) then
@@ -67,26 +29,32 @@ local function write(first, last, value, ttl)
     return false
   end
   for i = first, last do
-    call('SET', KEYS[i], value, 'PX', ttl)
+    call('PSETEX', KEYS[i], ttl, value)
   end
-  mode = 'set' -- SET works where MSETEX did not
+  mode = 'set' -- this works where MSETEX did not
   return true
 end
 
--- Returns the keys that carry value's token, and the position of the first
--- that does not, or 0.
+-- Returns the position of the first key that lacks value's token, or 0, and
+-- then the keys that have it, as a list and a range within it.
 local function own(first, last, value)
-  local values, mine, n, gone = call('MGET', unpack(KEYS, first, last)), {}, 0, 0
-  for i = 1, last - first + 1 do
-    local found = values[i]
-    if found == value or (found and string.sub(found, 1, 37) == string.sub(value, 1, 37)) then
-      n = n + 1
-      mine[n] = KEYS[first + i - 1]
+  local values, count = call('MGET', unpack(KEYS, first, last)), last - first + 1
+  local same = 0
+  while values[same + 1] == value do
+    same = same + 1
+  end
+  if same == count then
+    return 0, KEYS, first, last
+  end
+  local token, gone, mine = string.sub(value, 1, 37), 0, {}
+  for i = 1, count do
+    if values[i] and string.sub(values[i], 1, 37) == token then
+      mine[#mine + 1] = KEYS[first + i - 1]
     elseif gone == 0 then
       gone = i
     end
   end
-  return mine, gone
+  return gone, mine, 1, #mine
 end
 
 -- Returns {position, ms left, type, start of value} for up to limit keys that exist.

@@ -1,12 +1,7 @@
--- Runs each operation in turn, and returns one reply for each.
---
--- KEYS: the fence counter, the two queue sets, then each operation's keys.
--- ARGV: the mode, then for each operation its verb, its key count and five
--- fields. The mode is "msetex" or "set", for how to write a batch, or "bare",
--- for a call without the three helper keys.
+-- Runs each operation that the shortcut left.
 
-local replies, last = {}, mode == 'bare' and 0 or 3
-for n = 1, operations do
+local last = (mode == 'bare' and 0 or 3) + #replies
+for n = #replies + 1, operations do
   local at, first = 2 + (n - 1) * FIELDS, last + 1
   last = last + tonumber(ARGV[at + 1])
   local ok, reply = pcall(verbs[ARGV[at]], first, last, unpack(ARGV, at + 2, at + 6))

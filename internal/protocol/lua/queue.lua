@@ -156,7 +156,7 @@ local function openQueue(length)
 end
 
 -- Returns the queue, or nil if it is empty and the caller is not joining it.
-local opened, queueLength
+local opened
 local function waiters(joining)
   if not opened and mode ~= 'bare' then
     queueLength = queueLength or call('ZCARD', KEYS[2])

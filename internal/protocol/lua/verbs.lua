@@ -69,9 +69,9 @@ end
 -- Returns the position of a key that is no longer ours, or 0. A number other
 -- than 0 raises the fence counter to it.
 function verbs.renew(first, last, value, ms, _, _, number)
-  local mine, gone = own(first, last, value)
+  local gone, mine, from, to = own(first, last, value)
   if gone == 0 then
-    for i = 1, #mine do
+    for i = from, to do
       call('PEXPIRE', mine[i], ms)
     end
     if number ~= '0' then
@@ -84,20 +84,20 @@ end
 -- Returns as renew does. With ms other than 0, the keys stay for that long
 -- under the retired value in detail, out of reach of any late renewal.
 function verbs.release(first, last, value, ms, ticket, detail)
-  local mine, gone = own(first, last, value)
+  local gone, mine, from, to = own(first, last, value)
   if ms ~= '0' then
-    for i = 1, #mine do
+    for i = from, to do
       call('PEXPIRE', mine[i], ms) -- first, since a full server refuses SET only as a script's first write
       call('SET', mine[i], detail, 'PX', ms)
     end
-  elseif #mine > 0 then
-    call('DEL', unpack(mine))
+  elseif from <= to then
+    call('DEL', unpack(mine, from, to))
     -- The keys are free, and no trouble with the queue may say otherwise.
     pcall(function()
       local queue = waiters()
       if queue then
-        queue.expect(#mine)
-        for i = 1, #mine do
+        queue.expect(to - from + 1)
+        for i = from, to do
           queue.wake(mine[i], ticket)
         end
       end
