@@ -191,19 +191,20 @@ func TestWaiterThatGivesUpIsInNobodysWay(t *testing.T) {
 	})
 }
 
-func TestLostReplyLeavesNoGhostAheadOfTheWaiter(t *testing.T) {
+func TestWaiterDoesNotQueueBehindItsOwnLostTicket(t *testing.T) {
 	testredis.Each(t, func(t *testing.T, s *server) {
 		c, link := proxiedClient(t, s)
-		l := hold(t, newClient(t, s), keys("k"))
-		link.Once(verb("take"), faultproxy.DropReply())
-		subscribed := link.Once(verb("subscribe"), faultproxy.DelayRequest(0))
-		next := waitFor(t, c, keys("k"))
-		receive(t, subscribed, soon)
-		if n := queueEntries(t, s); n != 1 {
-			t.Errorf("one waiter has %d entries", n)
+		holder := newClient(t, s)
+		deadline := time.Now().Add(6 * time.Second) // less than four entries take to lapse
+		for range 4 {
+			l := hold(t, holder, keys("k"))
+			link.Once(verb("take"), faultproxy.DropReply())
+			next := waitFor(t, c, keys("k"))
+			waitForQueue(t, s, 2)
+			must(t, l.Release())
+			must(t, receive(t, next, time.Until(deadline)))
+			waitForQueue(t, s, 0)
 		}
-		must(t, l.Release())
-		must(t, receive(t, next, soon))
 	})
 }
 

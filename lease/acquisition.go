@@ -44,15 +44,6 @@ type outcome struct {
 	err     error
 }
 
-// An occasion is the reason for an attempt.
-type occasion int
-
-const (
-	scheduled occasion = iota // by the policy; only these count
-	woken
-	checkInDue
-)
-
 func (a *acquisition) run(ctx context.Context) (*grant, error) {
 	if a.wait > 0 {
 		var cancel context.CancelFunc
@@ -71,11 +62,12 @@ func (a *acquisition) run(ctx context.Context) (*grant, error) {
 
 	var delays backoff.BackOff
 	var nextAttempt time.Time
-	for why := scheduled; ctx.Err() == nil; why = a.pause(nextAttempt) {
-		if why == scheduled {
+	for ; ctx.Err() == nil; a.pause(nextAttempt) {
+		scheduled := !time.Now().Before(nextAttempt) // wake-ups and check-ins do not count
+		if scheduled {
 			a.attempts++
 		}
-		out := a.attemptUntilKnown(why)
+		out := a.attemptUntilKnown()
 		switch {
 		case out.grant != nil:
 			a.granted = true
@@ -90,7 +82,7 @@ func (a *acquisition) run(ctx context.Context) (*grant, error) {
 			}
 		}
 
-		if why == scheduled {
+		if scheduled {
 			if delays == nil {
 				delays = policy.BackOff()
 			}
@@ -105,10 +97,10 @@ func (a *acquisition) run(ctx context.Context) (*grant, error) {
 }
 
 // attemptUntilKnown makes an attempt, with its free repeats, and records how it went.
-func (a *acquisition) attemptUntilKnown(why occasion) outcome {
+func (a *acquisition) attemptUntilKnown() outcome {
 	for ; ; a.repeats++ {
 		began := time.Now()
-		out := a.attempt(why)
+		out := a.attempt()
 		if out.grant != nil || errors.Is(out.err, errInterrupted) {
 			return out
 		}
@@ -129,8 +121,8 @@ func (a *acquisition) attemptUntilKnown(why occasion) outcome {
 
 func (a *acquisition) outageTooLong() bool { return !time.Now().Before(a.outageEnds) }
 
-// pause sleeps until the next occasion to try, or until the context ends.
-func (a *acquisition) pause(nextAttempt time.Time) occasion {
+// pause sleeps until there is a reason to try again, or the context ends.
+func (a *acquisition) pause(nextAttempt time.Time) {
 	until := nextAttempt
 	var wakeUp <-chan struct{}
 	if a.last.err != nil {
@@ -141,19 +133,7 @@ func (a *acquisition) pause(nextAttempt time.Time) occasion {
 		wakeUp, until = a.waiter.woken, earlier(until, a.waiter.checkInAt)
 	}
 
-	timer := time.NewTimer(time.Until(until))
-	defer timer.Stop()
-	why := checkInDue
-	select {
-	case <-wakeUp:
-		why = woken
-	case <-timer.C:
-	case <-a.ctx.Done():
-	}
-	if !time.Now().Before(nextAttempt) {
-		return scheduled
-	}
-	return why
+	await(wakeUp, a.ctx.Done(), until)
 }
 
 func (a *acquisition) lastError() error {

@@ -29,7 +29,7 @@ type grant struct {
 	writes []*protocol.Flight // to roll back
 }
 
-func (a *acquisition) attempt(why occasion) outcome {
+func (a *acquisition) attempt() outcome {
 	if out := a.finishRollback(); out.err != nil {
 		return out
 	}
@@ -37,7 +37,7 @@ func (a *acquisition) attempt(why occasion) outcome {
 		w.forgetWakeUp()
 		// Asking about one key is cheap. A batch of several parts would have
 		// to be sent whole, and then rolled back.
-		if w.isBlocked() && (why == checkInDue || len(a.parts) > 1) {
+		if w.isBlocked() && (len(a.parts) > 1 || !time.Now().Before(w.checkInAt)) {
 			if out := a.checkIn(); out.holders != nil || out.err != nil {
 				return out
 			}

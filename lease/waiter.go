@@ -54,6 +54,8 @@ func newWaiter(conn *protocol.Conn, parts []protocol.Part) *waiter {
 
 func (w *waiter) isBlocked() bool { return w != nil && w.blocker.set }
 
+func (w *waiter) isBatch() bool { return len(w.parts) > 1 || len(w.parts[0].Keys) > 1 }
+
 func (w *waiter) keyAt(p position) protocol.Part { return w.parts[p.part].Only(p.key) }
 
 func (w *waiter) find(key string) position {
@@ -86,8 +88,8 @@ func (a *acquisition) place() protocol.Place {
 	case len(w.parts) > 1:
 	case w.everywhere:
 		p.At = protocol.Everywhere
-	case w.queuedOn.set:
-		p.Join, p.At = true, w.queuedOn.key+1
+	case w.queuedOn.set: // a single key has nowhere to move to
+		p.Join, p.At = w.isBatch(), w.queuedOn.key+1
 	default:
 		p.Join = true
 	}
@@ -126,8 +128,7 @@ func (w *waiter) blockedBy(h protocol.Holder) {
 	if !w.blocker.set || w.keyAt(w.blocker).Keys[0] != h.Key {
 		w.blocker = w.find(h.Key)
 	}
-	isBatch := len(w.parts) > 1 || len(w.parts[0].Keys) > 1
-	if isBatch && h.ReservedBy == "" && len(w.overtakers) < reserveAfter {
+	if w.isBatch() && h.ReservedBy == "" && len(w.overtakers) < reserveAfter {
 		if who := cmp.Or(h.Token, h.Key); !slices.Contains(w.overtakers, who) {
 			w.overtakers = append(w.overtakers, who)
 		}

@@ -1,13 +1,6 @@
 -- Reading and writing keys. An operation's keys are KEYS[first..last], at most
 -- 1,000, so unpack is safe.
 
-local function raiseFence(floor)
-  if (tonumber(call('GET', FENCE)) or 0) < tonumber(floor) then
-    call('SET', FENCE, floor)
-  end
-  nextFence = nil -- what was reserved may lie below the floor
-end
-
 -- Writes every key or none, and reports which.
 local function write(first, last, value, ttl)
   if first == last then

@@ -42,3 +42,10 @@ local function fence()
   nextFence = nextFence + 1
   return nextFence - 1
 end
+
+local function raiseFence(floor)
+  if (tonumber(call('GET', FENCE)) or 0) < tonumber(floor) then
+    call('SET', FENCE, floor)
+  end
+  nextFence = nil -- what was reserved may lie below the floor
+end

@@ -6,7 +6,7 @@
 -- 16 characters that name a client, and a serial number.
 
 -- Most calls meet no waiter, so these functions are built on first use.
-local function openQueue(length)
+local function openQueue()
   local QUEUE, ALIVE, LIFE, UNSTAMPED = KEYS[2], KEYS[3], 2000, '9999999999999999'
   local nowMs = math.floor(now() / 1000)
   local queue, lapses, woken, stamps = {}, {}, {}, 0
@@ -29,15 +29,15 @@ local function openQueue(length)
   end
 
   local function remove(...)
-    length = length - call('ZREM', QUEUE, ...)
-    if length == 0 then
+    queueLength = queueLength - call('ZREM', QUEUE, ...)
+    if queueLength == 0 then
       call('DEL', ALIVE)
     end
   end
 
   -- Returns the oldest live ticket on key, if it is older than before.
   local function head(key, before)
-    if length == 0 or (queued and not queued[key]) then
+    if queueLength == 0 or (queued and not queued[key]) then
       return
     end
     local start = stem(key)
@@ -60,7 +60,7 @@ local function openQueue(length)
 
   -- Before asking about count keys: reading a shorter queue whole is cheaper.
   function queue.expect(count)
-    if not queued and length < count then
+    if not queued and queueLength < count then
       queued = {}
       for _, entry in ipairs(call('ZRANGE', QUEUE, '0', '-1')) do
         queued[(split(entry))] = true
@@ -101,7 +101,7 @@ local function openQueue(length)
       args[#args + 1] = '0'
       args[#args + 1] = stem(KEYS[i]) .. ticket
     end
-    length, queued = length + call('ZADD', QUEUE, unpack(args)), nil
+    queueLength, queued = queueLength + call('ZADD', QUEUE, unpack(args)), nil
     call('PEXPIRE', QUEUE, '2000')
     lapses[ticket], woken[ticket] = nowMs + LIFE, nil
     call('ZADD', ALIVE, digits(nowMs + LIFE), ticket)
@@ -129,7 +129,7 @@ local function openQueue(length)
 
   function queue.retire(ticket)
     lapses[ticket] = 0
-    if length > 0 then
+    if queueLength > 0 then
       call('ZREM', ALIVE, ticket)
     end
   end
@@ -138,11 +138,11 @@ local function openQueue(length)
   -- nobody asks for again are cleared a random stretch at a time.
   local swept
   function queue.sweep()
-    if swept or length == 0 then
+    if swept or queueLength == 0 then
       return
     end
     swept = true
-    local start = length > 32 and now() % length or 0
+    local start = queueLength > 32 and now() % queueLength or 0
     for _, entry in ipairs(call('ZRANGE', QUEUE, digits(start), digits(start + 31))) do
       local _, ticket = split(entry)
       if lifeLeft(ticket) <= 0 then
@@ -155,14 +155,14 @@ local function openQueue(length)
   return queue
 end
 
--- Returns the queue, or nil if it is empty and the caller is not joining it.
+local function anyoneWaiting()
+  queueLength = queueLength or (mode == 'bare' and 0) or call('ZCARD', KEYS[2])
+  return queueLength > 0
+end
+
 local opened
-local function waiters(joining)
-  if not opened and mode ~= 'bare' then
-    queueLength = queueLength or call('ZCARD', KEYS[2])
-    if joining or queueLength > 0 then
-      opened = openQueue(queueLength)
-    end
-  end
+local function waiters()
+  anyoneWaiting()
+  opened = opened or openQueue()
   return opened
 end

@@ -1,7 +1,7 @@
--- Uncontended takes and releases of single keys, done before the rest of the
--- script spends time on defining its functions. The first operation that is
--- anything else, or that meets any surprise, has written nothing, and it and
--- those after it go the general way.
+-- Uncontended takes, renewals and releases of single keys, done before the rest
+-- of the script spends time on defining its functions. The first operation that
+-- is anything else, or that meets any surprise, goes the general way, and so do
+-- those after it.
 
 local queueLength = mode ~= 'bare' and #KEYS == 3 + operations and tonumber(redis.pcall('ZCARD', KEYS[2]))
 if queueLength == 0 then
@@ -13,6 +13,9 @@ if queueLength == 0 then
       local _, reply = pcall(fence)
       replies[n] = type(reply) == 'table' and reply.err or reply
     elseif verb == 'release' and ms == '0' and try('GET', key) == value and try('DEL', key) == 1 then
+      replies[n] = 0
+    elseif verb == 'renew' and try('GET', key) == value and try('PEXPIRE', key, ms) == 1
+        and (ARGV[at + 6] == '0' or pcall(raiseFence, ARGV[at + 6])) then
       replies[n] = 0
     else
       break

@@ -7,29 +7,30 @@ local verbs = {}
 -- key in the way. number is where the ticket is queued now: a position, 0 for
 -- nowhere, or -1 for everywhere.
 function verbs.take(first, last, value, ms, ticket, detail, number)
-  local queue = waiters()
-  local reserved = queue and not string.find(detail, 'b', 1, true) and queue.reservation(first, last, ticket)
-  local at = tonumber(number)
-  if not reserved and write(first, last, value, ms) then
-    if queue and at ~= 0 then
-      queue.leave(at < 0 and first or first + at - 1, at < 0 and last or first + at - 1, ticket)
-      queue.retire(ticket)
+  local at, held, reserved = tonumber(number), false, nil
+  if anyoneWaiting() and not string.find(detail, 'b', 1, true) then
+    held = call('EXISTS', unpack(KEYS, first, last)) > 0 -- far cheaper than asking the queue
+    reserved = not held and waiters().reservation(first, last, ticket)
+  end
+  if not held and not reserved and write(first, last, value, ms) then
+    if at ~= 0 and anyoneWaiting() then
+      waiters().leave(at < 0 and first or first + at - 1, at < 0 and last or first + at - 1, ticket)
+      waiters().retire(ticket)
     end
     return fence()
   end
 
   -- The key with the longest to run is the one worth waiting on: it goes first.
-  local found = holders(first, last, 100)
+  local found = reserved and {reserved} or holders(first, last, 100)
   for i = 2, #found do
     if found[1][2] >= 0 and (found[i][2] < 0 or found[i][2] > found[1][2]) then
       found[1], found[i] = found[i], found[1]
     end
   end
-  found[1] = found[1] or reserved
 
   if string.find(detail, 'j', 1, true) then
     local blocker, former = first + found[1][1] - 1, first + at - 1
-    queue = waiters(true)
+    local queue = waiters()
     ticket = queue.join(blocker, blocker, ticket)
     if at > 0 and former ~= blocker then
       queue.leave(former, former, ticket)
@@ -44,24 +45,29 @@ end
 
 -- Takes the first number keys that are available.
 function verbs.some(first, last, value, ms, _, detail, number)
-  local queue = detail ~= 'b' and waiters()
+  local queue = detail ~= 'b' and anyoneWaiting() and waiters()
   local taken, limit, reserved = {}, tonumber(number), nil
-  for i = first, last do
-    local promised = queue and queue.reservation(i, i, '')
-    if promised then
-      promised[1] = i - first + 1
-      reserved = reserved or promised
-    elseif write(i, i, value, ms) then
-      taken[#taken + 1] = i - first + 1
-      if #taken == limit then
-        break
+  local i = first
+  while i <= last and #taken < limit do
+    -- Other workers hold long runs of candidates, and one call can skip a run.
+    local stop = math.min(i + 31, last)
+    if call('EXISTS', unpack(KEYS, i, stop)) <= stop - i then
+      for k = i, stop do
+        local promised = queue and queue.reservation(k, k, '')
+        if promised then
+          promised[1] = k - first + 1
+          reserved = reserved or promised
+        elseif #taken < limit and write(k, k, value, ms) then
+          taken[#taken + 1] = k - first + 1
+        end
       end
     end
+    i = stop + 1
   end
   if #taken > 0 then
     return {fence(), '', {}, taken}
   end
-  local found = holders(first, last, 100)
+  local found = holders(first, last, 16)
   found[1] = found[1] or reserved
   return {0, '', found}
 end
@@ -94,8 +100,8 @@ function verbs.release(first, last, value, ms, ticket, detail)
     call('DEL', unpack(mine, from, to))
     -- The keys are free, and no trouble with the queue may say otherwise.
     pcall(function()
-      local queue = waiters()
-      if queue then
+      if anyoneWaiting() then
+        local queue = waiters()
         queue.expect(to - from + 1)
         for i = from, to do
           queue.wake(mine[i], ticket)
@@ -113,7 +119,7 @@ end
 -- Queues on the keys and names one that is in the way, if any. The number
 -- returned is 1 if the ticket had lapsed.
 function verbs.wait(first, last, _, _, ticket, detail)
-  local queue = waiters(true)
+  local queue = waiters()
   local found = holders(first, last, 1)
   if not found[1] and detail ~= 'b' then
     found[1] = queue.reservation(first, last, ticket)
@@ -124,8 +130,8 @@ function verbs.wait(first, last, _, _, ticket, detail)
 end
 
 function verbs.leave(first, last, _, _, ticket)
-  local queue = waiters()
-  if queue then
+  if anyoneWaiting() then
+    local queue = waiters()
     queue.leave(first, last, ticket)
     queue.retire(ticket)
     queue.passOn(first, last)
