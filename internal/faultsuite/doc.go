@@ -1,0 +1,14 @@
+// Package faultsuite tests the promises of package lease under faults, on Unix.
+//
+// Worker processes take random overlapping batches, write to a store that
+// checks fences, and keep journals. Meanwhile a seeded schedule breaks the
+// workers, their networks and the servers. Then a checker reads the history.
+//
+// A seed fixes the order and the length of the faults, and each caller's
+// calls. How they interleave is up to the machine, so a rare failure may take
+// several runs to repeat. A run that fails keeps its journals.
+//
+//	go test ./internal/faultsuite                # the checker, broken clients, a few seconds of faults
+//	go test ./internal/faultsuite -v -faults     # also every fault on every topology
+//	go test ./internal/faultsuite -v -run Long -timeout 0 -faults.for 10m -faults.seed 1
+package faultsuite

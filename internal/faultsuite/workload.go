@@ -1,0 +1,152 @@
+//go:build unix
+
+package faultsuite
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+const (
+	keyPrefix = "lease:"
+
+	// Keys of a group share a cluster slot, so a batch may span slots or not.
+	groupSize = 4
+
+	shortTTL = 600 * time.Millisecond
+	// failoverTTL lets a lease outlive the failover of a dead primary.
+	failoverTTL = 5 * time.Second
+	// finalTTL outlasts the search for leftovers, so that no leak can run out unseen.
+	finalTTL = 5 * time.Minute
+)
+
+// A workload is the shape of the load. Slow callers have keys of their own,
+// which come first: among the others, every caller would soon be waiting for one.
+type workload struct {
+	Workers                   int
+	SlowCallers, QuickCallers int // in each worker
+	SlowKeys, QuickKeys       int
+	Think                     time.Duration // between a caller's calls
+	LeastSlowHold             time.Duration
+	Failovers                 bool // some leases have the failoverTTL
+}
+
+func (w workload) keyCount() int { return w.SlowKeys + w.QuickKeys }
+
+func (w workload) callersOf(worker int) []caller {
+	callers := make([]caller, w.SlowCallers+w.QuickCallers)
+	for i := range callers {
+		callers[i] = caller{Worker: worker, Index: i, Slow: i < w.SlowCallers}
+	}
+	return callers
+}
+
+func keyName(key int) string { return fmt.Sprintf("{%d}%d", key/groupSize, key) }
+
+type method int
+
+const (
+	viaDo method = iota
+	viaDoSome
+	viaAcquire
+)
+
+// A call is one use of the client.
+type call struct {
+	method method
+	keys   []int
+	limit  int // for DoSome
+	ttl    time.Duration
+
+	noWait      bool
+	wait        time.Duration
+	cancelAfter time.Duration // from the call, so it may strike the wait, the grant or the hold
+
+	hold    time.Duration
+	listens bool // the holder relies on its context, and does not poll Err
+}
+
+func between(rng *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(rng.Int64N(int64(most-least)+1))
+}
+
+func percent(rng *rand.Rand, chance int) bool { return rng.IntN(100) < chance }
+
+// batch draws up to size keys from count that start at first, in random order.
+// They are neighbours half of the time.
+func batch(rng *rand.Rand, first, count, size int) []int {
+	start, span := rng.IntN(count), count
+	if percent(rng, 50) {
+		start, span = start-start%groupSize, groupSize
+	}
+	var keys []int
+	for range size {
+		if key := first + (start+rng.IntN(span))%count; !slices.Contains(keys, key) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+func (w workload) quickCall(rng *rand.Rand) call {
+	c := call{keys: batch(rng, w.SlowKeys, w.QuickKeys, 1+rng.IntN(4)), ttl: shortTTL}
+	if percent(rng, 50) {
+		c.hold = between(rng, 0, time.Millisecond)
+	}
+	switch n := rng.IntN(100); {
+	case n < 1:
+		c.keys = batch(rng, w.SlowKeys, w.QuickKeys, 16)
+	case n < 4: // so that a successor is always at a slow holder's door
+		c.keys, c.noWait = append(c.keys, rng.IntN(w.SlowKeys)), true
+	case n < 14:
+		c.method, c.keys, c.limit = viaDoSome, batch(rng, w.SlowKeys, w.QuickKeys, 8), 1+rng.IntN(3)
+	case n < 19:
+		c.method = viaAcquire
+	case n < 24:
+		c.method, c.cancelAfter = viaAcquire, between(rng, 1, 10*time.Millisecond)
+	case n < 28:
+		c.cancelAfter = between(rng, 1, 10*time.Millisecond)
+	case n < 43:
+		c.noWait = true
+	case n < 68:
+		c.wait = between(rng, time.Millisecond, 30*time.Millisecond)
+	}
+	return c
+}
+
+func (w workload) slowCall(rng *rand.Rand) call {
+	c := call{keys: batch(rng, 0, w.SlowKeys, 1+rng.IntN(3)), ttl: shortTTL, listens: percent(rng, 50)}
+	c.hold = between(rng, w.LeastSlowHold, 5*shortTTL/2)
+	if w.Failovers && percent(rng, 20) {
+		c.ttl, c.hold = failoverTTL, between(rng, shortTTL, failoverTTL)
+	}
+	switch n := rng.IntN(100); {
+	case n < 15:
+		c.method, c.keys, c.limit = viaDoSome, batch(rng, 0, w.SlowKeys, 4), 2
+	case n < 30:
+		c.method, c.cancelAfter = viaAcquire, between(rng, 1, 2*c.hold)
+	case n < 45:
+		c.cancelAfter = between(rng, 1, c.hold)
+	case n < 60:
+		c.wait = between(rng, time.Millisecond, shortTTL)
+	}
+	return c
+}
+
+// renewedCall is how a slow caller shows that it has recovered.
+func (w workload) renewedCall(who caller) call {
+	key := (who.Worker*w.SlowCallers + who.Index) % w.SlowKeys
+	return call{keys: []int{key}, ttl: shortTTL, hold: shortTTL + shortTTL/10}
+}
+
+// finalCall bounds its wait, so that a leaked key is reported as just that.
+func (w workload) finalCall(rng *rand.Rand) call {
+	c := w.quickCall(rng)
+	c.ttl = finalTTL
+	if !c.noWait && c.wait == 0 {
+		c.wait = 100 * time.Millisecond
+	}
+	return c
+}
