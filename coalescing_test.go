@@ -91,3 +91,28 @@ func TestHungAcquisitionsHoldUpNobody(t *testing.T) {
 		link.Reset()
 	})
 }
+
+// Every request to a silent server ties up a connection until its read times out.
+func TestOutageLeavesConnectionsForRenewals(t *testing.T) {
+	t.Parallel()
+	const ttl = 9 * time.Second
+	rdb, link := testredis.Mini(t).Proxied(t, func(o *redis.UniversalOptions) { o.PoolSize, o.ReadTimeout = 20, time.Minute })
+	c := clientOn(t, rdb, lease.WithTTL(ttl))
+	leases := holdEach(t, c, numbered("held", 10))
+	granted := time.Now()
+
+	link.Swallow()
+	ctx, cancel := context.WithCancel(t.Context())
+	var callers sync.WaitGroup
+	for i := 0; time.Since(granted) < ttl/2; i++ {
+		callers.Go(func() { _ = c.Do(ctx, keys(fmt.Sprint(i)), nothing) })
+		time.Sleep(10 * time.Millisecond)
+	}
+	link.Heal()
+	for _, l := range leases {
+		testredis.Eventually(t, ttl/2, "the lease is renewed", func() bool { return l.ValidUntil().After(granted.Add(ttl * 8 / 10)) })
+	}
+	cancel()
+	callers.Wait()
+	link.Reset()
+}

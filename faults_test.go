@@ -367,3 +367,21 @@ func TestOwnKeysAreNestedNotBusy(t *testing.T) {
 		must(t, c.Do(ended, keys("a"), nothing))
 	})
 }
+
+func TestOwnKeyIsFoundBehindAnyNumberOfOtherHolders(t *testing.T) {
+	testredis.Each(t, func(t *testing.T, s *server) {
+		c, theirs := newClient(t, s), numbered("{t}", 150)
+		hold(t, newClient(t, s), theirs)
+		own := hold(t, c, keys("{t}own"))
+		wantErr(t, c.Do(own.Context(), append(theirs, "{t}own"), nothing, lease.NoWait()), lease.ErrNested)
+	})
+}
+
+func TestCloseReportsKeysThatItCouldNotRelease(t *testing.T) {
+	t.Parallel()
+	rdb := testredis.Mini(t).Client(t)
+	c := clientOn(t, rdb)
+	hold(t, c, keys("k"))
+	must(t, rdb.Close())
+	wantErr(t, c.Close(), lease.ErrUnavailable, redis.ErrClosed)
+}

@@ -210,9 +210,9 @@ func TestWaiterDoesNotQueueBehindItsOwnLostTicket(t *testing.T) {
 
 // reserve makes a batch wait on "a", which the caller holds, until it has been
 // overtaken enough to reserve its other keys too.
-func reserve(t *testing.T, s *server, batch []string) <-chan error {
+func reserve(t *testing.T, s *server, batch []string, polling lease.Option) <-chan error {
 	t.Helper()
-	result := waitFor(t, newClient(t, s), batch, every(5*time.Millisecond))
+	result := waitFor(t, newClient(t, s), batch, polling)
 	rdb := s.Client(t)
 	own := rdb.Get(t.Context(), prefix+"a").Val()
 	i := 0
@@ -229,7 +229,7 @@ func TestReservationYieldsToAHolderThatItWaitsFor(t *testing.T) {
 	testredis.Each(t, func(t *testing.T, s *server) {
 		c := newClient(t, s)
 		a := hold(t, c, keys("a"), lease.WithTTL(time.Hour))
-		batch := reserve(t, s, keys("a", "b"))
+		batch := reserve(t, s, keys("a", "b"), every(5*time.Millisecond))
 		wantText(t, c.Do(t.Context(), keys("b"), nothing, lease.NoWait()), "reserved")
 
 		must(t, c.Do(a.Context(), keys("b"), nothing, lease.NoWait()))
@@ -251,7 +251,7 @@ func TestReservationOutlastsItsEntriesLife(t *testing.T) {
 	testredis.Each(t, func(t *testing.T, s *server) {
 		c := newClient(t, s)
 		a := hold(t, c, keys("a"), lease.WithTTL(time.Hour))
-		batch := reserve(t, s, keys("a", "b", "c"))
+		batch := reserve(t, s, keys("a", "b", "c"), every(5*time.Millisecond))
 		time.Sleep(2500 * time.Millisecond)
 		wantText(t, c.Do(t.Context(), keys("c"), nothing, lease.NoWait()), "reserved")
 		must(t, a.Release())
@@ -363,4 +363,51 @@ func TestRandomWorkloadExcludesFinishesAndEmptiesTheQueue(t *testing.T) {
 			return !slices.ContainsFunc(s.Keys(t), func(key string) bool { return !strings.Contains(key, ":fence") })
 		})
 	})
+}
+
+func TestLostReplyLeavesNoEntryOnAKeyThatTheWaiterHasLeft(t *testing.T) {
+	testredis.Each(t, func(t *testing.T, s *server) {
+		c, link := proxiedClient(t, s)
+		other := newClient(t, s)
+		a := hold(t, other, keys("{k}a"), lease.WithTTL(time.Hour))
+		b := hold(t, other, keys("{k}b"), lease.WithTTL(time.Minute))
+		hold(t, other, keys("{k}c"))
+		takes := link.Count(verb("take"))
+		waitFor(t, c, keys("{k}a", "{k}b", "{k}c"))
+		testredis.Eventually(t, soon, "the subscription's wake-up is spent", func() bool { return takes() >= 2 && queueEntries(t, s) == 1 })
+
+		link.Once(verb("take"), faultproxy.DropReply()) // it moves from a to b, and is not told
+		rollingBack := link.Once(verb("release"), faultproxy.DelayReply(300*time.Millisecond))
+		must(t, a.Release())
+		receive(t, rollingBack, soon)
+		must(t, b.Release())
+		testredis.Eventually(t, 2*soon, "b is available", func() bool {
+			return other.Do(t.Context(), keys("{k}b"), nothing, lease.NoWait()) == nil
+		})
+	})
+}
+
+func TestPassingHoldersDoNotProlongAReservation(t *testing.T) {
+	testredis.EachSingle(t, func(t *testing.T, s *server) {
+		c := newClient(t, s)
+		a := hold(t, c, keys("a"), lease.WithTTL(time.Hour))
+		reserve(t, s, keys("a", "b"), every(5*time.Millisecond))
+		result := waitFor(t, c, keys("b"), lease.WithTTL(shortTTL), every(10*time.Millisecond))
+		testredis.Eventually(t, shortTTL+soon, "b is granted", func() bool {
+			must(t, c.Do(a.Context(), keys("b"), func(context.Context, *lease.Lease) error {
+				time.Sleep(50 * time.Millisecond)
+				return nil
+			}))
+			time.Sleep(100 * time.Millisecond)
+			return len(result) > 0
+		})
+		must(t, <-result)
+	})
+}
+
+func TestBatchThatNeverSleepsStillReserves(t *testing.T) {
+	t.Parallel()
+	s := testredis.Mini(t)
+	hold(t, newClient(t, s), keys("a"), lease.WithTTL(time.Hour))
+	reserve(t, s, keys("a", "b"), every(time.Nanosecond))
 }

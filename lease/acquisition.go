@@ -34,7 +34,7 @@ type acquisition struct {
 	waiter     *waiter   // nil for a caller that does not queue
 	courtesy   courtesy
 	rollback   *release         // of the last attempt, until Redis confirms it
-	stray      *protocol.Flight // the last one that was not waited for
+	stray      *protocol.Flight // the last one sent, if it was not waited for
 }
 
 // An outcome has exactly one of its fields set.
@@ -119,14 +119,25 @@ func (a *acquisition) attemptUntilKnown() outcome {
 	}
 }
 
-func (a *acquisition) outageTooLong() bool { return !time.Now().Before(a.outageEnds) }
+// lastTry leaves the last attempt of an outage a little time for its reply.
+func (a *acquisition) lastTry() time.Time { return a.outageEnds.Add(-a.ttl / 10) }
+
+func (a *acquisition) outageTooLong() bool { return !time.Now().Before(a.lastTry()) }
+
+// withinOutage cuts a deadline short, so that failures last a TTL at most.
+func (a *acquisition) withinOutage(deadline time.Time) time.Time {
+	if a.outageEnds.IsZero() {
+		return deadline
+	}
+	return earlier(deadline, a.outageEnds)
+}
 
 // pause sleeps until there is a reason to try again, or the context ends.
 func (a *acquisition) pause(nextAttempt time.Time) {
 	until := nextAttempt
 	var wakeUp <-chan struct{}
 	if a.last.err != nil {
-		until = earlier(until, a.outageEnds)
+		until = earlier(until, a.lastTry())
 	}
 	if a.waiter.isBlocked() {
 		a.client.conn.Listen()

@@ -13,7 +13,7 @@ const maxHolders = 100
 
 var (
 	errInterrupted = errors.New("the context ended")
-	errTooSlow     = errors.New("no reply within 80% of the TTL")
+	errTooSlow     = errors.New("no reply in time for the TTL")
 )
 
 // A grant is an attempt's claim on keys. It becomes a lease only if every
@@ -67,7 +67,7 @@ func (a *acquisition) takeAll(g *grant) outcome {
 	place := a.place()
 	f, out := a.write(g, protocol.Request{Verb: protocol.Take, Place: place}, a.parts)
 	if a.waiter != nil {
-		a.waiter.afterTake(f, out.holders)
+		a.waiter.afterTake(f, out.holders, place.Barge)
 	}
 	if out.holders != nil || out.err != nil {
 		return out
@@ -109,7 +109,7 @@ func (a *acquisition) confirm(g *grant) error {
 	return a.tooLate(g.sent)
 }
 
-// deadlineFrom returns when a lease that was asked for at sent would be lost.
+// deadlineFrom returns when the watchdog would lose a lease asked for at sent.
 func (a *acquisition) deadlineFrom(sent time.Time) time.Time { return sent.Add(a.ttl - a.ttl/5) }
 
 func (a *acquisition) tooLate(sent time.Time) error {
@@ -129,7 +129,8 @@ func (a *acquisition) exchange(ops []protocol.Op, began time.Time) (*protocol.Fl
 		return nil, outcome{err: err}
 	}
 	f := a.client.conn.Send(ops)
-	if !await(f.Landed(), a.ctx.Done(), a.deadlineFrom(began)) {
+	a.stray = nil
+	if !await(f.Landed(), a.ctx.Done(), a.withinOutage(a.deadlineFrom(began))) {
 		f.Withdraw()
 		a.stray = f
 		return f, outcome{err: cmp.Or(a.tooLate(began), errTooSlow)}

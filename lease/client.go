@@ -34,10 +34,11 @@ type Client struct {
 	closed     chan struct{} // closed when Close stops waiting
 	close      func() error
 
-	mu      sync.Mutex
-	calls   map[*call]struct{}
-	chores  int           // clean-ups running in the background
-	drained chan struct{} // set while Close waits for calls and chores
+	mu         sync.Mutex
+	calls      map[*call]struct{}
+	chores     int           // clean-ups running in the background
+	drained    chan struct{} // set while Close waits for calls and chores
+	unreleased error         // why a release was given up while Close waited
 }
 
 // A call is one Do or Acquire, from its first attempt until its release.
@@ -90,6 +91,9 @@ func (c *Client) shutDown() error {
 	var err error
 	select {
 	case <-drained:
+		c.mu.Lock()
+		err = c.unreleased
+		c.mu.Unlock()
 	case <-grace.Done():
 		err = fmt.Errorf("%w: closed with releases unconfirmed after %v; those keys will run out", ErrUnavailable, closeGrace)
 	}
@@ -151,6 +155,14 @@ func (c *Client) inBackground(chore func()) {
 		c.chores--
 		c.noteIfDrained()
 	}()
+}
+
+func (c *Client) noteUnreleased(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.drained != nil {
+		c.unreleased = unavailable(err)
+	}
 }
 
 func (c *Client) noteIfDrained() {

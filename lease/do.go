@@ -110,13 +110,17 @@ func alongWith(reason, workErr error) error {
 
 // acquire returns a lease, which then owns the call, or reports the refusal.
 func (c *Client) acquire(ctx context.Context, r request) (l *Lease, err error) {
-	if c == nil || c.conn == nil {
-		return nil, invalid("the Client did not come from New")
+	if c == nil { // Call's argument
+		return nil, invalid("the Client is nil")
 	}
+	var call *call
 	a := acquisition{client: c, limit: r.limit, began: time.Now()}
-	defer func() {
+	defer func() { // also if a caller's BackOff panics
 		if err != nil {
 			c.observe(Event{Kind: Refused, Name: a.name, KeyCount: len(a.keys), Attempts: a.attempts, Waited: time.Since(a.began), Err: err})
+		}
+		if l == nil && call != nil {
+			c.endCall(call) // last, so that Close waits for the event
 		}
 	}()
 
@@ -135,15 +139,9 @@ func (c *Client) acquire(ctx context.Context, r request) (l *Lease, err error) {
 		return nil, invalid("the limit must be at least 1, not %d", r.limit)
 	}
 
-	call, err := c.openCall(ctx)
-	if err != nil {
+	if call, err = c.openCall(ctx); err != nil {
 		return nil, err
 	}
-	defer func() { // also if a caller's BackOff panics
-		if l == nil {
-			c.endCall(call)
-		}
-	}()
 	a.outer = enclosingLease(ctx)
 	g, err := a.run(call.ctx)
 	if err != nil {

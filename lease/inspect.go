@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/leasehold/leasehold/internal/protocol"
 )
@@ -69,7 +68,7 @@ func (c *Client) Break(ctx context.Context, h Holder) (bool, error) {
 	}
 	endedHere := false
 	for _, call := range c.openCalls() {
-		if l := call.lease.Load(); l != nil && l.Token() == h.token && slices.Contains(l.keys, h.Key) {
+		if l := call.lease.Load(); l != nil && l.Token() == h.token && l.has(h.Key) {
 			endedHere = l.lose(fmt.Errorf("%w: %q was broken", ErrLost, h.Key))
 		}
 	}

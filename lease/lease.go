@@ -40,6 +40,9 @@ type Lease struct {
 	triggers    []func() bool // each stops a timer or a context.AfterFunc
 	lastFailure time.Time     // when a failed renewal was last reported
 
+	indexOnce sync.Once
+	index     []string // the keys, sorted
+
 	releaseOnce sync.Once
 	releaseErr  error
 }

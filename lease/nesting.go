@@ -35,30 +35,30 @@ func (a *acquisition) ownLeases() iter.Seq[*Lease] {
 	}
 }
 
-// refuseNesting goes by tokens, not names, so it is right across Clients,
-// prefixes and servers.
+// refuseNesting compares names with this Client's leases. Another Client may
+// have another prefix or server, so its leases count once their token is met.
 func (a *acquisition) refuseNesting(holders []protocol.Holder) error {
-	var inTheWay []*Lease
-	var key string
+	var relevant []*Lease
 	for l := range a.ownLeases() {
-		if i := slices.IndexFunc(holders, func(h protocol.Holder) bool { return h.Token == l.Token() }); i >= 0 {
-			inTheWay, key = append(inTheWay, l), holders[i].Key
+		if l.client == a.client || slices.ContainsFunc(holders, func(h protocol.Holder) bool { return h.Token == l.Token() }) {
+			relevant = append(relevant, l)
 		}
 	}
-	if len(inTheWay) == 0 || a.limit > 0 && !covers(inTheWay, a.keys) {
+	if len(relevant) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w: %q", ErrNested, key)
+	own := func(key string) bool { return slices.ContainsFunc(relevant, func(l *Lease) bool { return l.has(key) }) }
+	i := slices.IndexFunc(a.keys, own)
+	if i < 0 || a.limit > 0 && slices.ContainsFunc(a.keys, func(key string) bool { return !own(key) }) {
+		return nil
+	}
+	return fmt.Errorf("%w: %q", ErrNested, a.keys[i])
 }
 
-func covers(leases []*Lease, keys []string) bool {
-	held := map[string]bool{}
-	for _, l := range leases {
-		for _, key := range l.keys {
-			held[key] = true
-		}
-	}
-	return !slices.ContainsFunc(keys, func(key string) bool { return !held[key] })
+func (l *Lease) has(key string) bool {
+	l.indexOnce.Do(func() { l.index = slices.Sorted(slices.Values(l.keys)) })
+	_, found := slices.BinarySearch(l.index, key)
+	return found
 }
 
 // barges reports whether the caller ignores reservations.
@@ -69,8 +69,8 @@ func (a *acquisition) barges() bool {
 	return a.courtesy.exhausted
 }
 
-// courtesy runs out once one waiter's reservation alone has kept the caller
-// out for a TTL. That waiter may want a lease that the caller holds under some
+// courtesy runs out once one waiter's reservation has been in the caller's way
+// for a TTL. That waiter may want a lease that the caller holds under some
 // other context. A line that is merely long keeps changing its head.
 type courtesy struct {
 	reserver  protocol.Ticket
@@ -79,10 +79,11 @@ type courtesy struct {
 }
 
 func (c *courtesy) note(blocker protocol.Holder, ttl time.Duration) {
-	if blocker.ReservedBy != c.reserver {
+	switch {
+	case blocker.ReservedBy == "": // a passing holder changes nothing
+	case blocker.ReservedBy != c.reserver:
 		c.reserver, c.since = blocker.ReservedBy, time.Now()
-	}
-	if c.reserver != "" && time.Since(c.since) >= ttl {
+	case time.Since(c.since) >= ttl:
 		c.exhausted = true
 	}
 }

@@ -179,24 +179,37 @@ func (r *release) collect() {
 	r.flight.Withdraw()
 	r.noteGone()
 	r.parts, r.err = nil, errReleaseUnanswered
+	var forGood error
+	hopeful := false
 	for i := range r.flight.Ops {
 		op := &r.flight.Ops[i]
-		ended := op.Ended()
-		if ended && op.Err == nil {
+		switch {
+		case !op.Ended() || errors.Is(op.Err, protocol.ErrWithdrawn):
+			hopeful = true
+		case op.Err == nil:
 			continue
+		case protocol.Transient(op.Err):
+			hopeful, r.err = true, op.Err
+		default:
+			forGood = op.Err
 		}
 		r.parts = append(r.parts, op.Part)
-		if ended && !errors.Is(op.Err, protocol.ErrWithdrawn) {
-			r.err = op.Err
-		}
+	}
+	if !hopeful && forGood != nil {
+		r.err = forGood
 	}
 	r.flight, r.resent = nil, true
 }
 
-func (r *release) finish() { r.pursue(r.client.closed, r.giveUpAt, math.MaxInt) }
+func (r *release) finish() {
+	r.pursue(r.client.closed, r.giveUpAt, math.MaxInt)
+	if len(r.parts) > 0 && time.Now().Before(r.giveUpAt) {
+		r.client.noteUnreleased(r.err)
+	}
+}
 
 func (r *release) finishInBackground() {
-	if !r.over() && !isClosed(r.client.closed) {
+	if len(r.parts) > 0 && !isClosed(r.client.closed) {
 		r.client.inBackground(r.finish)
 	}
 }

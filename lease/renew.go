@@ -59,7 +59,7 @@ func (p *heldPart) renewed(op *protocol.Op, r watchdog.Renewal[*heldPart]) {
 	}
 }
 
-func (p *heldPart) expired(error) { p.lease.checkClock() }
+func (p *heldPart) expired() { p.lease.checkClock() }
 
 // unrenewed quotes the last error without wrapping it: a loss must not match
 // ErrUnavailable, or a context's error. The caller holds lease.mu.

@@ -7,18 +7,17 @@ import (
 )
 
 // rollBack releases whatever a failed attempt may have written. It waits for
-// that while the caller is still there, but not for a server that is silent.
+// that for a while, unless the caller has gone.
 func (a *acquisition) rollBack(g *grant) {
 	undo := protocol.Request{Verb: protocol.Release, Value: g.value}
 	if a.waiter != nil {
 		undo.Place.Ticket = a.waiter.ticket
 	}
-	client, ttl, patience := a.client, a.ttl, releasePatience
+	client, ttl := a.client, a.ttl
 
 	var parts []protocol.Part
 	for _, f := range g.writes {
 		if !isClosed(f.Landed()) {
-			patience = min(patience, ttl/5)
 			// The request may still be on its way, and be overtaken by the release.
 			client.inBackground(func() {
 				select {
@@ -32,8 +31,12 @@ func (a *acquisition) rollBack(g *grant) {
 	}
 	if len(parts) > 0 {
 		a.rollback = client.newRelease(undo, parts, ttl)
-		a.rollback.pursue(a.ctx.Done(), time.Now().Add(patience), foregroundRounds)
+		a.pursueRollback(earlier(g.sent.Add(ttl), time.Now().Add(releasePatience)))
 	}
+}
+
+func (a *acquisition) pursueRollback(deadline time.Time) bool {
+	return a.rollback.pursue(a.ctx.Done(), a.withinOutage(deadline), foregroundRounds)
 }
 
 func mayHold(f *protocol.Flight) (parts []protocol.Part) {
@@ -49,7 +52,7 @@ func mayHold(f *protocol.Flight) (parts []protocol.Part) {
 // by its own forerunner's keys.
 func (a *acquisition) finishRollback() outcome {
 	r := a.rollback
-	if r == nil || r.pursue(a.ctx.Done(), time.Now().Add(releasePatience), foregroundRounds) {
+	if r == nil || a.pursueRollback(time.Now().Add(releasePatience)) {
 		a.rollback = nil
 		return outcome{}
 	}

@@ -14,6 +14,10 @@ const (
 	// starves big batches.
 	reserveAfter = 8
 
+	// bargerPoll is for a caller that ignores reservations. A release may wake
+	// only the waiter that it would go before.
+	bargerPoll = 100 * time.Millisecond
+
 	// leavePatience bounds the wait for a waiter's entries to be removed. They
 	// lapse by themselves.
 	leavePatience = time.Second
@@ -32,6 +36,7 @@ type waiter struct {
 
 	blocker    position // the key that last kept it out
 	queuedOn   position
+	adrift     bool // a reply was lost, so its entry may be on any of its keys
 	everywhere bool // it has entries on all its keys
 	reserveDue bool // it should have, and the next check-in sees to it
 	overtakers []string
@@ -86,7 +91,7 @@ func (a *acquisition) place() protocol.Place {
 	p.Ticket = w.ticket
 	switch {
 	case len(w.parts) > 1:
-	case w.everywhere:
+	case w.everywhere || w.adrift:
 		p.At = protocol.Everywhere
 	case w.queuedOn.set: // a single key has nowhere to move to
 		p.Join, p.At = w.isBatch(), w.queuedOn.key+1
@@ -96,10 +101,10 @@ func (a *acquisition) place() protocol.Place {
 	return p
 }
 
-func (w *waiter) afterTake(f *protocol.Flight, holders []protocol.Holder) {
+func (w *waiter) afterTake(f *protocol.Flight, holders []protocol.Holder, barging bool) {
 	w.absorb(f)
 	if holders != nil {
-		w.blockedBy(holders[0])
+		w.blockedBy(holders[0], barging)
 	}
 }
 
@@ -111,12 +116,15 @@ func (w *waiter) absorb(f *protocol.Flight) {
 	for i := range f.Ops {
 		op := &f.Ops[i]
 		if !op.Ended() || op.Err != nil {
+			// An entry under a ticket that was never received simply lapses.
+			moved := op.Place.Join && op.Place.Ticket.Stamped() || op.Verb == protocol.Leave
+			w.adrift = w.adrift || moved
 			continue
 		}
 		w.ticket = cmp.Or(op.Ticket, w.ticket)
 		switch {
 		case op.Fence > 0 && op.Place.At != protocol.Nowhere:
-			w.queuedOn, w.everywhere = position{}, false
+			w.queuedOn, w.everywhere, w.adrift = position{}, false, false
 		case op.Fence == 0 && op.Place.Join:
 			w.queuedOn, w.refreshAt = w.find(op.Holders[0].Key), time.Now().Add(protocol.CheckInEvery)
 		}
@@ -124,7 +132,7 @@ func (w *waiter) absorb(f *protocol.Flight) {
 }
 
 // blockedBy counts a refusal, and sets the time of the next check-in.
-func (w *waiter) blockedBy(h protocol.Holder) {
+func (w *waiter) blockedBy(h protocol.Holder, barging bool) {
 	if !w.blocker.set || w.keyAt(w.blocker).Keys[0] != h.Key {
 		w.blocker = w.find(h.Key)
 	}
@@ -139,12 +147,15 @@ func (w *waiter) blockedBy(h protocol.Holder) {
 
 	now := time.Now()
 	switch {
-	case w.reserveDue || !w.everywhere && w.queuedOn != w.blocker:
+	case w.reserveDue || !w.everywhere && (w.adrift || w.queuedOn != w.blocker):
 		w.checkInAt = now
 	case h.TTL >= 0 && h.TTL < protocol.CheckInEvery: // nobody announces an expiry
 		w.checkInAt = earlier(w.refreshAt, now.Add(h.TTL+time.Millisecond))
 	default:
 		w.checkInAt = w.refreshAt
+	}
+	if barging {
+		w.checkInAt = earlier(w.checkInAt, now.Add(bargerPoll))
 	}
 }
 
@@ -153,7 +164,8 @@ func (w *waiter) blockedBy(h protocol.Holder) {
 func (a *acquisition) checkIn() outcome {
 	w, now := a.waiter, time.Now()
 	reserving := w.reserveDue
-	ops := w.checkInOps(protocol.Place{Ticket: w.ticket, Barge: a.barges()}, now)
+	place := protocol.Place{Ticket: w.ticket, Barge: a.barges()}
+	ops := w.checkInOps(place, now)
 	w.checkInAt = now.Add(protocol.CheckInEvery)
 
 	f, out := a.exchange(ops, now)
@@ -170,7 +182,7 @@ func (a *acquisition) checkIn() outcome {
 	if out.holders == nil {
 		return out
 	}
-	w.blockedBy(out.holders[0])
+	w.blockedBy(out.holders[0], place.Barge)
 	if len(w.parts) == 1 && a.last.holders != nil && a.last.holders[0].Key == out.holders[0].Key {
 		a.last.holders[0] = out.holders[0] // the last take named them all
 		return a.last
@@ -194,8 +206,8 @@ func (w *waiter) checkInOps(place protocol.Place, now time.Time) []protocol.Op {
 				seen[part.Slot], parts = true, append(parts, part.Only(0))
 			}
 		}
-	case w.queuedOn.set && w.queuedOn != w.blocker:
-		leave = protocol.Ops(protocol.Request{Verb: protocol.Leave, Place: place}, w.keyAt(w.queuedOn))
+	case w.adrift || w.queuedOn != w.blocker:
+		leave, w.adrift = w.leaveOps(), false
 	}
 	w.queuedOn, w.refreshAt = w.blocker, now.Add(protocol.CheckInEvery)
 	return append(leave, protocol.Ops(wait, parts...)...)
@@ -211,31 +223,30 @@ func (a *acquisition) leaveQueue() {
 		client.inBackground(func() {
 			await(stray.Landed(), client.closed, deadline)
 			w.absorb(stray)
-			if f := w.leave(client.conn); f != nil {
-				await(f.Landed(), client.closed, time.Now().Add(leavePatience))
-			}
+			await(client.conn.Send(w.leaveOps()).Landed(), client.closed, time.Now().Add(leavePatience))
 		})
 		return
 	}
-	f := w.leave(client.conn)
-	if f == nil {
+	ops := w.leaveOps()
+	if ops == nil {
 		return
 	}
+	f := client.conn.Send(ops)
 	// A caller that gives up and asks again must not find itself in the way.
 	if a.granted || !await(f.Landed(), a.ctx.Done(), deadline) {
 		client.inBackground(func() { await(f.Landed(), client.closed, deadline) })
 	}
 }
 
-func (w *waiter) leave(conn *protocol.Conn) *protocol.Flight {
+func (w *waiter) leaveOps() []protocol.Op {
 	leave := protocol.Request{Verb: protocol.Leave, Place: protocol.Place{Ticket: w.ticket}}
 	switch {
 	case !w.ticket.Stamped():
 		return nil
-	case w.everywhere:
-		return conn.Send(protocol.Ops(leave, w.parts...))
+	case w.everywhere || w.adrift:
+		return protocol.Ops(leave, w.parts...)
 	case w.queuedOn.set:
-		return conn.Send(protocol.Ops(leave, w.keyAt(w.queuedOn)))
+		return protocol.Ops(leave, w.keyAt(w.queuedOn))
 	}
 	return nil
 }

@@ -18,14 +18,12 @@ func Example() {
 				r.Done(errors.New("server is down"))
 			}
 		},
-		func(session string, lastErr error) {
-			gone <- fmt.Sprintf("%s expired: %v", session, lastErr)
-		},
+		func(session string) { gone <- session },
 	)
 	defer w.Close()
 
 	item := w.Watch("session-1", time.Second, time.Now())
 	defer item.Stop()
-	fmt.Println(<-gone)
-	// Output: session-1 expired: server is down
+	fmt.Println(<-gone, "expired")
+	// Output: session-1 expired
 }

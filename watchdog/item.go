@@ -26,7 +26,6 @@ type Item[T any] struct {
 	due      time.Time // the next renewal, or the deadline
 	deadline time.Time
 	retrying bool
-	lastErr  error
 }
 
 // Deadline returns when the item expires unless a renewal is confirmed first.
@@ -59,7 +58,7 @@ func (it *Item[T]) deadlineFrom(sent time.Time) time.Time {
 func (it *Item[T]) confirm(sent time.Time) {
 	it.deadline = it.deadlineFrom(sent)
 	it.due = sent.Add(it.ttl / renewEvery)
-	it.retrying, it.lastErr = false, nil
+	it.retrying = false
 }
 
 func (it *Item[T]) ready(now time.Time) bool {
@@ -103,11 +102,8 @@ func (r Renewal[T]) Done(err error) {
 	}
 	if err == nil {
 		it.confirm(r.handedOut)
-	} else {
-		it.lastErr = err
-		if sooner := it.retryAt(now, it.ttl/failurePause); sooner.Before(it.due) {
-			it.due = sooner
-		}
+	} else if sooner := it.retryAt(now, it.ttl/failurePause); sooner.Before(it.due) {
+		it.due = sooner
 	}
 	heap.Fix(&w.items, it.index)
 	w.wakeBy(it.due)

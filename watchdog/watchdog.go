@@ -21,7 +21,7 @@ const linger = 50 * time.Millisecond
 // A Watchdog schedules renewals and expiries. It is safe for concurrent use.
 type Watchdog[T any] struct {
 	renew   func(context.Context, []Renewal[T])
-	expired func(T, error)
+	expired func(T)
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -36,11 +36,10 @@ type Watchdog[T any] struct {
 //
 // renew receives renewals that fell due close together, and reports on each
 // with [Renewal.Done], before or after it returns. Its context ends at Close.
-// expired receives an item that ran out, and the last error reported since its
-// last confirmed renewal, which may be nil. Both run apart from the watchdog's
+// expired receives each value that ran out. Both run apart from the watchdog's
 // goroutine, possibly several at a time, so blocking in renew delays nothing.
 // A nil function does nothing.
-func New[T any](renew func(ctx context.Context, due []Renewal[T]), expired func(value T, lastErr error)) *Watchdog[T] {
+func New[T any](renew func(ctx context.Context, due []Renewal[T]), expired func(T)) *Watchdog[T] {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Watchdog[T]{renew: renew, expired: expired, ctx: ctx, cancel: cancel}
 }
@@ -125,7 +124,7 @@ func (w *Watchdog[T]) tick() bool {
 	if len(expired) > 0 && w.expired != nil {
 		w.running.Go(func() {
 			for _, item := range expired {
-				w.expired(item.value, item.lastErr)
+				w.expired(item.value)
 			}
 		})
 	}

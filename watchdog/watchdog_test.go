@@ -28,7 +28,6 @@ type rig struct {
 	calls   []time.Duration
 	renewed int
 	expired map[int]time.Duration
-	lastErr error
 }
 
 func withRig(t *testing.T, answer func(context.Context, *rig, renewal), test func(*testing.T, *rig)) {
@@ -42,10 +41,10 @@ func withRig(t *testing.T, answer func(context.Context, *rig, renewal), test fun
 			for _, one := range due {
 				answer(ctx, r, one)
 			}
-		}, func(id int, err error) {
+		}, func(id int) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			r.expired[id], r.lastErr = r.now(), err
+			r.expired[id] = r.now()
 		})
 		defer r.Close()
 		test(t, r)
@@ -86,15 +85,27 @@ func TestRenewsEveryThirdOfTheLifetime(t *testing.T) {
 }
 
 func TestExpiresAtEightyPercentWhateverRenewDoes(t *testing.T) {
-	for want, answer := range map[error]func(context.Context, *rig, renewal){errDown: fail, nil: hang} {
+	for _, answer := range []func(context.Context, *rig, renewal){fail, hang} {
 		withRig(t, answer, func(t *testing.T, r *rig) {
 			r.Watch(1, ttl, r.start)
 			r.runUntil(2 * ttl)
-			if r.expired[1] != ttl*8/10 || !errors.Is(r.lastErr, want) {
-				t.Errorf("expired at %v with %v, want %v with %v", r.expired[1], r.lastErr, ttl*8/10, want)
+			if r.expired[1] != ttl*8/10 {
+				t.Errorf("expired at %v, want %v", r.expired[1], ttl*8/10)
 			}
 			if n := len(r.calls); n < 5 || n > 25 || r.calls[n-1] >= ttl*8/10 {
 				t.Errorf("tried at %v, want a modest number of tries before the deadline", r.calls)
+			}
+		})
+	}
+}
+
+func TestFailureIsRetriedSoonerThanSilence(t *testing.T) {
+	for want, answer := range map[time.Duration]func(context.Context, *rig, renewal){ttl / 30: fail, ttl / 10: hang} {
+		withRig(t, answer, func(t *testing.T, r *rig) {
+			r.Watch(1, ttl, r.start)
+			r.runUntil(ttl)
+			if got := r.calls[1] - r.calls[0]; got != want {
+				t.Errorf("tried again after %v, want %v", got, want)
 			}
 		})
 	}
@@ -189,7 +200,7 @@ func TestStoppedItemIsForgottenAndTheGoroutineEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) { // fails if a goroutine outlives it
 		w := watchdog.New(
 			func(context.Context, []renewal) { t.Error("renewed") },
-			func(int, error) { t.Error("expired") })
+			func(int) { t.Error("expired") })
 		item := w.Watch(1, ttl, time.Now())
 		item.Stop()
 		item.Stop()

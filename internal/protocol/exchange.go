@@ -3,6 +3,7 @@ package protocol
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
@@ -67,13 +68,15 @@ func (c *Conn) transmit(id laneID, to route, scripts []*script) {
 		_ = pipe.Process(c.ctx, sentOnce{s.cmd}) // only queues
 	}
 	var wait *redis.Cmd
+	var waitFor time.Duration
 	if id.replicas > 0 {
-		wait = pipe.Do(c.ctx, "wait", id.replicas, millis(id.waitFor))
+		waitFor = replicationLimit(id.node, scripts)
+		wait = pipe.Do(c.ctx, "wait", id.replicas, millis(waitFor))
 	}
 	_, _ = pipe.Exec(c.ctx) // each command carries its own error
 
 	if wait != nil {
-		err := shortfall(wait, id)
+		err := shortfall(wait, id.replicas, waitFor)
 		for _, s := range scripts {
 			s.shortfall = err
 		}
@@ -96,13 +99,27 @@ func (c *Conn) pipeline(id laneID, to route) (pipe redis.Pipeliner, asking bool,
 	return node.Pipeline(), to.asking, nil
 }
 
-func shortfall(wait *redis.Cmd, id laneID) error {
+// replicationLimit goes by the longest TTL in a call, so that no operation
+// falls short because its neighbour was in a hurry.
+func replicationLimit(node *redis.Client, scripts []*script) (limit time.Duration) {
+	for _, s := range scripts {
+		for _, op := range s.ops {
+			limit = max(limit, min(op.TTL/3, time.Second))
+		}
+	}
+	if timeout := node.Options().ReadTimeout; timeout > 0 {
+		return min(limit, timeout/2)
+	}
+	return limit
+}
+
+func shortfall(wait *redis.Cmd, replicas int, limit time.Duration) error {
 	acked, err := wait.Int()
 	switch {
 	case err != nil:
 		return &replicationError{fmt.Errorf("waiting for replicas: %w", err)}
-	case acked < id.replicas:
-		return &replicationError{fmt.Errorf("%d of %d replicas had the write within %v", acked, id.replicas, id.waitFor)}
+	case acked < replicas:
+		return &replicationError{fmt.Errorf("%d of %d replicas had the write within %v", acked, replicas, limit)}
 	}
 	return nil
 }

@@ -13,10 +13,12 @@ const (
 	callsInFlight = 2
 	callKeys      = 4 * PartKeys
 
-	// A call that is this late no longer holds up its lane. The allowance grows
-	// with the calls outstanding, so that a dead node cannot drain the pool.
-	patience    = 25 * time.Millisecond
-	maxPatience = 500 * time.Millisecond
+	// A call that is this late no longer holds up its lane. The allowance
+	// doubles with each call outstanding: a silent server keeps every
+	// connection until its read times out, and renewals need some left.
+	patience           = 25 * time.Millisecond
+	maxPatience        = 2 * time.Second
+	maxRenewalPatience = time.Second // and a tenth of the TTL
 
 	// suspectAfter is how late a call must be to suggest a failover.
 	suspectAfter = 100 * time.Millisecond
@@ -30,26 +32,19 @@ type laneID struct {
 	node     *redis.Client
 	renewals bool // so that they never queue behind acquisitions
 	replicas int
-	waitFor  time.Duration // the replicas
 }
 
 func laneFor(node *redis.Client, op *Op) laneID {
-	id := laneID{node: node, renewals: op.Verb == Renew && op.RaiseFence == 0, replicas: op.Replicas}
-	if id.replicas > 0 {
-		id.waitFor = min(op.TTL/3, time.Second)
-		if timeout := node.Options().ReadTimeout; timeout > 0 {
-			id.waitFor = min(id.waitFor, timeout/2)
-		}
-	}
-	return id
+	return laneID{node: node, renewals: op.Verb == Renew && op.RaiseFence == 0, replicas: op.Replicas}
 }
 
 // A lane coalesces operations into calls. Conn.mu guards it.
 type lane struct {
-	id      laneID
-	jobs    []*Op   // chains of operations, served in turn so that a huge one delays no small one
-	calls   []*call // outstanding, oldest first
-	waiting bool    // a timer will pump the lane
+	id       laneID
+	jobs     []*Op         // chains of operations, served in turn so that a huge one delays no small one
+	calls    []*call       // outstanding, oldest first
+	patience time.Duration // the most that it allows a late call
+	pumpAt   time.Time     // when a timer will pump it
 }
 
 type call struct {
@@ -67,8 +62,11 @@ func (c *Conn) enqueue(id laneID, job *Op) {
 	}
 	l := c.lanes[id]
 	if l == nil {
-		l = &lane{id: id}
+		l = &lane{id: id, patience: maxPatience}
 		c.lanes[id] = l
+	}
+	for op := job; id.renewals && op != nil; op = op.next {
+		l.patience = min(l.patience, maxRenewalPatience, op.TTL/10)
 	}
 	suspect := c.cluster != nil && len(l.calls) > 0 && time.Since(l.calls[0].started) > suspectAfter
 	l.jobs = append(l.jobs, job)
@@ -100,9 +98,9 @@ func (c *Conn) nextCall(l *lane) *call {
 	}
 	now := time.Now()
 	if ahead := len(l.calls) - callsInFlight; ahead >= 0 {
-		allowance := min(patience*time.Duration(ahead+1), maxPatience)
-		if left := allowance - now.Sub(l.calls[ahead].started); left > 0 {
-			c.pumpAfter(l, left)
+		allowance := min(patience<<min(ahead, 8), l.patience)
+		if at := l.calls[ahead].started.Add(allowance); now.Before(at) {
+			c.pumpBy(l, at, now)
 			return nil
 		}
 	}
@@ -115,15 +113,14 @@ func (c *Conn) nextCall(l *lane) *call {
 	return next
 }
 
-func (c *Conn) pumpAfter(l *lane, d time.Duration) {
-	if l.waiting {
+func (c *Conn) pumpBy(l *lane, at, now time.Time) {
+	if l.pumpAt.After(now) && !l.pumpAt.After(at) {
 		return
 	}
-	l.waiting = true
-	time.AfterFunc(d, func() {
+	l.pumpAt = at
+	time.AfterFunc(at.Sub(now), func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		l.waiting = false
 		c.pump(l)
 	})
 }

@@ -142,13 +142,19 @@ local function openQueue()
       return
     end
     swept = true
-    local start = queueLength > 32 and now() % queueLength or 0
-    for _, entry in ipairs(call('ZRANGE', QUEUE, digits(start), digits(start + 31))) do
-      local _, ticket = split(entry)
-      if lifeLeft(ticket) <= 0 then
-        remove(entry)
+    repeat
+      local start, dead = queueLength > 32 and now() % queueLength or 0, {}
+      for _, entry in ipairs(call('ZRANGE', QUEUE, digits(start), digits(start + 31))) do
+        local _, ticket = split(entry)
+        if lifeLeft(ticket) <= 0 then
+          dead[#dead + 1] = entry
+        end
       end
-    end
+      if #dead > 0 then
+        remove(unpack(dead))
+      end
+      budget = budget - #dead
+    until #dead < 16 or budget < 500 or queueLength == 0
     call('ZREMRANGEBYSCORE', ALIVE, '-inf', digits(nowMs))
   end
 
