@@ -144,7 +144,7 @@ func (a *acquisition) pause(nextAttempt time.Time) {
 		wakeUp, until = a.waiter.woken, earlier(until, a.waiter.checkInAt)
 	}
 
-	await(wakeUp, a.ctx.Done(), until)
+	a.client.await(wakeUp, a.ctx.Done(), until)
 }
 
 func (a *acquisition) lastError() error {

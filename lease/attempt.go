@@ -130,7 +130,7 @@ func (a *acquisition) exchange(ops []protocol.Op, began time.Time) (*protocol.Fl
 	}
 	f := a.client.conn.Send(ops)
 	a.stray = nil
-	if !await(f.Landed(), a.ctx.Done(), a.withinOutage(a.deadlineFrom(began))) {
+	if !a.client.await(f.Landed(), a.ctx.Done(), a.withinOutage(a.deadlineFrom(began))) {
 		f.Withdraw()
 		a.stray = f
 		return f, outcome{err: cmp.Or(a.tooLate(began), errTooSlow)}

@@ -28,6 +28,7 @@ type Client struct {
 	observer func(Event)
 	logs     mailbox
 	events   mailbox
+	timers   sync.Pool
 
 	closing    context.Context // ends when Close is called
 	beginClose context.CancelFunc
@@ -170,33 +171,4 @@ func (c *Client) noteIfDrained() {
 		close(c.drained)
 		c.drained = nil
 	}
-}
-
-// await waits for done, and reports whether it came before stop and deadline.
-func await(done, stop <-chan struct{}, deadline time.Time) bool {
-	timer := time.NewTimer(time.Until(deadline))
-	defer timer.Stop()
-	select {
-	case <-done:
-		return true
-	case <-stop:
-	case <-timer.C:
-	}
-	return isClosed(done)
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

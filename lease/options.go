@@ -57,8 +57,8 @@ type clientOption func(*clientSettings)
 func (o clientOption) applyToClient(s *clientSettings) { o(s) }
 
 // WithTTL sets how long the keys outlive a holder that has crashed: from
-// 100 ms to 24 h, and 30 s by default. It does not limit the work. A lease
-// survives any outage of Redis that is shorter than about 45% of its TTL.
+// 100 ms to 24 h, and 30 s by default. It does not limit the work. At worst
+// a lease has 47% of its TTL in which to outlast an outage of Redis.
 func WithTTL(d time.Duration) Option {
 	return option(func(s *settings) { s.ttl = cmp.Or(d, s.ttl) })
 }

@@ -46,7 +46,7 @@ func (l *Lease) release() error {
 	if l.settings.minHold > 0 {
 		r.request.Retired, r.holdUntil = protocol.NewValue(l.settings.owner), l.granted.Add(l.settings.minHold)
 	}
-	r.pursue(l.client.closed, time.Now().Add(releasePatience), foregroundRounds)
+	r.pursue(nil, time.Now().Add(releasePatience), foregroundRounds)
 	gone, confirmed, lastErr := r.gone, len(r.parts) == 0, r.err
 	r.finishInBackground()
 
@@ -138,7 +138,7 @@ func (r *release) pursue(stop <-chan struct{}, deadline time.Time, rounds int) b
 			r.send()
 		}
 		pending := r.flight.Pending()
-		if !await(r.flight.Landed(), stop, earlier(deadline, time.Now().Add(r.stall))) {
+		if !r.client.await(r.flight.Landed(), stop, earlier(deadline, time.Now().Add(r.stall))) {
 			if isClosed(stop) || !time.Now().Before(deadline) {
 				r.noteGone()
 				break
@@ -152,7 +152,7 @@ func (r *release) pursue(stop <-chan struct{}, deadline time.Time, rounds int) b
 		if rounds--; r.over() || rounds == 0 {
 			break
 		}
-		await(nil, stop, earlier(deadline, time.Now().Add(r.pause)))
+		r.client.await(nil, stop, earlier(deadline, time.Now().Add(r.pause)))
 		r.pause = min(2*r.pause, maxReleasePause)
 	}
 	return r.over()

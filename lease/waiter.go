@@ -221,9 +221,9 @@ func (a *acquisition) leaveQueue() {
 
 	if stray != nil && a.ctx.Err() != nil { // it may yet join, or come back with a ticket
 		client.inBackground(func() {
-			await(stray.Landed(), client.closed, deadline)
+			client.await(stray.Landed(), client.closed, deadline)
 			w.absorb(stray)
-			await(client.conn.Send(w.leaveOps()).Landed(), client.closed, time.Now().Add(leavePatience))
+			client.await(client.conn.Send(w.leaveOps()).Landed(), client.closed, time.Now().Add(leavePatience))
 		})
 		return
 	}
@@ -233,8 +233,8 @@ func (a *acquisition) leaveQueue() {
 	}
 	f := client.conn.Send(ops)
 	// A caller that gives up and asks again must not find itself in the way.
-	if a.granted || !await(f.Landed(), a.ctx.Done(), deadline) {
-		client.inBackground(func() { await(f.Landed(), client.closed, deadline) })
+	if a.granted || !client.await(f.Landed(), a.ctx.Done(), deadline) {
+		client.inBackground(func() { client.await(f.Landed(), client.closed, deadline) })
 	}
 }
 
