@@ -2,7 +2,9 @@ package protocol
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
@@ -14,10 +16,15 @@ func (c *Conn) loadSlots() error {
 	_, err, _ := c.lookups.Do("slots", func() (any, error) {
 		return c.cluster.MasterForKey(c.ctx, helperMark)
 	})
-	if err == nil {
-		c.slotsKnown.Store(true)
+	switch {
+	case mentions(err, "cluster support disabled"):
+		return fmt.Errorf("this server is not a Redis Cluster node: connect with redis.NewClient, or a redis:// URL (%w)", err)
+	case errors.Is(err, redis.ErrClusterTopologyUnhealthy): // the map came, and only that key's shard is down
+	case err != nil:
+		return err
 	}
-	return err
+	c.slotsKnown.Store(true)
+	return nil
 }
 
 func (c *Conn) nodeFor(p Part) (*redis.Client, error) {
@@ -59,14 +66,24 @@ func Primaries(ctx context.Context, rdb redis.UniversalClient) ([]*redis.Client,
 	return nil, fmt.Errorf("cannot find the servers of a %T", rdb)
 }
 
-// nodeAt finds the node that a redirection names.
+// nodeAt finds the node that a redirection names. go-redis lists its nodes only
+// after asking a random one, which may be hung, so sampling its map comes first.
 func (c *Conn) nodeAt(addr string) (*redis.Client, error) {
+	const samples = 1000
+	named := func(node *redis.Client) bool {
+		return node.Options().Addr == addr || node.Options().NodeAddress == addr
+	}
+	for n := range samples {
+		if node, err := c.cluster.MasterForKey(c.ctx, strconv.Itoa(n)); err == nil && named(node) {
+			return node, nil
+		}
+	}
 	nodes, err, _ := c.lookups.Do("primaries", func() (any, error) { return Primaries(c.ctx, c.rdb) })
 	if err != nil {
 		return nil, err
 	}
 	for _, node := range nodes.([]*redis.Client) {
-		if opt := node.Options(); opt.Addr == addr || opt.NodeAddress == addr {
+		if named(node) {
 			return node, nil
 		}
 	}
