@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/cobra"
+
+	"github.com/leasehold/leasehold/internal/protocol"
+)
+
+type verdict string
+
+const (
+	passed  verdict = "ok"
+	warned  verdict = "warn" // leases work, with a risk or a loss of speed
+	failed  verdict = "FAIL"
+	skipped verdict = "skip" // the check could not be made
+)
+
+// A finding is the result of one check on one server.
+type finding struct {
+	check   string
+	verdict verdict
+	detail  string
+	mend    string
+	code    int // the exit status that a failure calls for
+}
+
+// A doctor examines every primary of one deployment.
+type doctor struct {
+	*server
+	rdb      redis.UniversalClient
+	conn     *protocol.Conn
+	replicas int
+}
+
+func newDoctorCommand(srv *server) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor [flags]",
+		Short: "Check that Redis is set up to hold leases",
+		Long: `Check the connection, scripts, ACL, pub/sub, eviction policy and replicas of every
+primary, and say how to mend each finding. It takes and releases a key of its own under
+the prefix, and leaves only the fence counter.
+
+The exit status is 0 unless a check fails: then 69 if Redis is unavailable, 77 if
+something is not permitted, and otherwise 1.`,
+	}
+	replicas := cmd.Flags().Uint8("replicas", 0, "check that `n` replicas confirm a grant")
+	srv.addTimeoutFlag(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return usageError("doctor takes no arguments: give the server with --redis or %s", redisEnv)
+		}
+		rdb, err := srv.open()
+		if err != nil {
+			return err
+		}
+		defer rdb.Close()
+		conn, err := protocol.New(rdb, srv.prefix, func(string, error) {})
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		d := &doctor{server: srv, rdb: rdb, conn: conn, replicas: int(*replicas)}
+		return report(d.examine(cmd.Context()))
+	}
+	return cmd
+}
+
+// A chart is one server's findings.
+type chart struct {
+	title    string
+	findings []finding
+}
+
+func (d *doctor) examine(ctx context.Context) []chart {
+	lookup, cancel := d.withTimeout(ctx)
+	defer cancel()
+	nodes, err := protocol.Primaries(lookup, d.rdb)
+	if err != nil {
+		f := unreachable(err)
+		f.check = "connection"
+		return []chart{{title: "cluster", findings: []finding{f}}}
+	}
+	charts := make([]chart, len(nodes))
+	var all sync.WaitGroup
+	for i, node := range nodes {
+		all.Go(func() { charts[i] = d.examineNode(ctx, node) })
+	}
+	all.Wait()
+	slices.SortFunc(charts, func(a, b chart) int { return strings.Compare(a.title, b.title) })
+	return charts
+}
+
+func (d *doctor) examineNode(ctx context.Context, node *redis.Client) chart {
+	c := chart{title: node.Options().Addr}
+	if c.title == "FailoverClient" { // go-redis's placeholder
+		c.title = "the primary that the Sentinels name"
+	}
+	e := &exam{doctor: d, node: node}
+	for _, check := range []struct {
+		name string
+		run  func(context.Context) finding
+	}{
+		{"connection", e.checkConnection},
+		{"scripts", e.checkScripts},
+		{"ACL", e.checkACL},
+		{"pub/sub", e.checkPubSub},
+		{"eviction", e.checkEviction},
+		{"replicas", e.checkReplicas},
+	} {
+		ctx, cancel := d.withTimeout(ctx)
+		f := check.run(ctx)
+		cancel()
+		f.check = check.name
+		c.findings = append(c.findings, f)
+		if f.verdict == failed && (len(c.findings) == 1 || errors.Is(ctx.Err(), context.DeadlineExceeded)) {
+			break // the rest would only say the same, slowly
+		}
+	}
+	return c
+}
+
+func report(charts []chart) error {
+	var out strings.Builder
+	counts, result := map[verdict]int{}, &exit{}
+	for _, c := range charts {
+		fmt.Fprintln(&out, printable(c.title))
+		for _, f := range c.findings {
+			fmt.Fprintf(&out, "  %-4s  %-10s  %s\n", f.verdict, f.check, printable(f.detail))
+			if f.mend != "" {
+				fmt.Fprintf(&out, "%20smend: %s\n", "", printable(f.mend))
+			}
+			if counts[f.verdict]++; f.verdict == failed {
+				result.code = max(result.code, f.code, exitFailure)
+			}
+		}
+	}
+	fmt.Fprintf(&out, "%d ok, %d warned, %d failed, %d skipped\n", counts[passed], counts[warned], counts[failed], counts[skipped])
+	if err := emit(out.String()); err != nil {
+		return err
+	}
+	return result
+}

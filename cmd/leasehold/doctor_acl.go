@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/leasehold/leasehold/internal/protocol"
+)
+
+// A probe is a command that Leasehold uses, in a form that changes nothing.
+// Redis checks the ACL first, so a form that it then rejects will do.
+type probe struct {
+	command  string // with KEY for a key that does not exist
+	onlyFor  string // what needs it, if a plain lease does not
+	clusters bool   // only a cluster needs it
+}
+
+// probes leaves out PUBLISH and SUBSCRIBE, which have their own check, and
+// MSETEX, which the script can do without.
+func probes() []probe {
+	return []probe{
+		{command: "eval return 0"}, {command: "evalsha " + strings.Repeat("0", 40) + " 0"}, {command: "time"},
+		{command: "set KEY x xx"}, {command: "psetex KEY 0 x"}, {command: "get KEY"}, {command: "mget KEY"}, {command: "getrange KEY 0 0"},
+		{command: "exists KEY"}, {command: "type KEY"}, {command: "del KEY"}, {command: "pexpire KEY 1"}, {command: "pttl KEY"},
+		{command: "zadd KEY xx 0 x"}, {command: "zrem KEY x"}, {command: "zcard KEY"}, {command: "zscore KEY x"},
+		{command: "zrange KEY 0 0"}, {command: "zrangebylex KEY - +"}, {command: "zremrangebyscore KEY 0 0"},
+		{command: "ping", onlyFor: "prompt wake-ups"},
+		{command: "scan 0 count 1", onlyFor: "status with no keys"},
+		{command: "wait 0 1", onlyFor: "--replicas"},
+		{command: "asking", clusters: true},
+	}
+}
+
+func (p probe) name() string { return strings.Fields(p.command)[0] }
+
+func (p probe) args(key string) (args []any) {
+	for word := range strings.FieldsSeq(p.command) {
+		if word == "KEY" {
+			word = key
+		}
+		args = append(args, word)
+	}
+	return args
+}
+
+// checkACL tries each command, since reading the ACL takes an administrator.
+func (e *exam) checkACL(ctx context.Context) finding {
+	if e.key == "" {
+		return noKeyHere()
+	}
+	_, isCluster := e.rdb.(*redis.ClusterClient)
+	var denied, rules []string
+	keysDenied, keysAllowed, essential := false, false, false
+	for _, p := range probes() {
+		if p.clusters && !isCluster {
+			continue
+		}
+		err := e.node.Do(ctx, p.args(e.prefix+e.key)...).Err()
+		_, answered := errors.AsType[redis.Error](err)
+		switch {
+		case err != nil && !answered:
+			return unreachable(err)
+		case !protocol.Denied(err):
+			keysAllowed = keysAllowed || strings.Contains(p.command, "KEY")
+		case mentions(err, "to access"):
+			keysDenied = true
+		case p.onlyFor != "":
+			denied, rules = append(denied, strings.ToUpper(p.name())+" (for "+p.onlyFor+")"), append(rules, "+"+p.name())
+		default:
+			denied, rules, essential = append(denied, strings.ToUpper(p.name())), append(rules, "+"+p.name()), true
+		}
+	}
+	// A pattern can cover the doctor's key and still miss the helper keys.
+	if keysDenied || mentions(e.send(ctx, protocol.Request{Verb: protocol.Look}).Err, "to access") {
+		denied, rules, essential = append(denied, "keys under the prefix"), append(rules, patternRule("~", e.prefix)), true
+	} else if !keysAllowed { // a denied command hides whether its key is allowed
+		rules = append(rules, patternRule("~", e.prefix))
+	}
+	if len(denied) == 0 {
+		return finding{verdict: passed, detail: "every command and key that Leasehold uses is allowed"}
+	}
+	f := finding{verdict: warned, detail: "not permitted: " + strings.Join(denied, ", "), mend: e.grant(rules...)}
+	if essential {
+		f.verdict, f.code = failed, exitDenied
+	}
+	return f
+}
+
+// checkPubSub publishes on this node and listens where a waiter would, which on
+// a cluster is any node.
+func (e *exam) checkPubSub(ctx context.Context) finding {
+	channel := protocol.WakeChannel(e.prefix, rand.Text())
+	sub := e.rdb.Subscribe(ctx, channel)
+	defer sub.Close()
+	_, err := sub.Receive(ctx)
+	if err == nil {
+		err = e.node.Publish(ctx, channel, "doctor").Err()
+	}
+	if err == nil {
+		_, err = sub.Receive(ctx)
+	}
+	const effect = "waiters get no wake-ups, so they poll: "
+	switch {
+	case protocol.Denied(err):
+		return finding{verdict: warned, detail: effect + describe(err), mend: e.grant("+subscribe", "+publish", patternRule("&", protocol.WakeChannel(e.prefix, "")))}
+	case err != nil:
+		return finding{verdict: warned, detail: effect + describe(err), mend: "let SUBSCRIBE and PUBLISH through any proxy, and check that every node of a cluster is up"}
+	}
+	return finding{verdict: passed, detail: "a wake-up arrives"}
+}
+
+// grant returns the command that gives the user the rules, as redis-cli takes it.
+func (e *exam) grant(rules ...string) string {
+	user := e.node.Options().Username
+	if user == "" {
+		user = "default"
+	}
+	return fmt.Sprintf("ACL SETUSER %s %s", cell(user), strings.Join(rules, " "))
+}
+
+// patternRule returns the ACL rule for every name that begins with prefix.
+func patternRule(kind, prefix string) string {
+	// A pattern may have no space, so any one character stands in for it.
+	escaped := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, ` `, `?`).Replace(prefix)
+	return fmt.Sprintf("%q", kind+escaped+"*")
+}

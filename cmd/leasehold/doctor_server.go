@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/leasehold/leasehold/internal/protocol"
+)
+
+// An exam is the checks of one primary, made in turn.
+type exam struct {
+	*doctor
+	node *redis.Client
+	key  string // the doctor's own, without the prefix; empty if none falls on this node
+}
+
+func mentions(err error, text string) bool { return err != nil && strings.Contains(err.Error(), text) }
+
+func (e *exam) checkConnection(ctx context.Context) finding {
+	err := e.node.Ping(ctx).Err()
+	if err != nil && !mentions(err, "ping'") { // the ACL check reports a PING that is denied
+		return unreachable(err)
+	}
+	began := time.Now() // the first round trip included the handshake
+	_ = e.node.Ping(ctx).Err()
+	roundTrip := time.Since(began).Round(10 * time.Microsecond)
+	if e.key, err = e.findKey(ctx); err != nil {
+		return unreachable(err)
+	}
+	return finding{verdict: passed, detail: fmt.Sprintf("a round trip takes %v", roundTrip)}
+}
+
+// unreachable explains why no command could be run.
+func unreachable(err error) finding {
+	f := finding{verdict: failed, detail: describe(err), code: exitUnavailable}
+	switch {
+	case mentions(err, "protected mode"):
+		f.code, f.mend = exitDenied, "set a password on the server, and put it in the URL"
+	case mentions(err, "NOPERM"):
+		f.code, f.mend = exitDenied, "allow that command with ACL SETUSER; a cluster needs +cluster|slots +cluster|shards"
+	case protocol.Denied(err):
+		f.code, f.mend = exitDenied, "put the right user and password in the URL, percent-encoded: redis://USER:PASSWORD@HOST:PORT"
+	case mentions(err, "cluster support disabled"):
+		f.mend = "this server is not a cluster: begin the URL with redis://"
+	case mentions(err, "x509:"):
+		f.mend = "use the host name in the server's certificate, and trust its authority (on Linux, SSL_CERT_FILE)"
+	case mentions(err, "DB index") || mentions(err, "SELECT"):
+		f.mend = "correct the database number at the end of the URL"
+	default:
+		f.mend = "check that Redis is running, and the URL's host and port; write rediss:// if, and only if, it uses TLS"
+	}
+	return f
+}
+
+// info returns the fields of a section of INFO, or why the one needed is not there.
+func (e *exam) info(ctx context.Context, section, needed string) (map[string]string, error) {
+	text, err := e.node.Info(ctx, section).Result()
+	if err != nil {
+		return nil, err
+	}
+	fields := map[string]string{}
+	for line := range strings.Lines(text) {
+		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
+			fields[name] = value
+		}
+	}
+	if fields[needed] == "" {
+		return nil, errors.New("INFO has no " + needed)
+	}
+	return fields, nil
+}
+
+func unread(err error, byHand string) finding {
+	if protocol.Denied(err) {
+		return finding{verdict: skipped, detail: "not permitted to run INFO", mend: "allow +info, or have an administrator " + byHand}
+	}
+	return finding{verdict: skipped, detail: "the server does not say: " + describe(err), mend: "in its settings, " + byHand}
+}
+
+func (e *exam) checkEviction(ctx context.Context) finding {
+	memory, err := e.info(ctx, "memory", "maxmemory_policy")
+	if err != nil {
+		return unread(err, "check that maxmemory-policy is noeviction")
+	}
+	const mend = "CONFIG SET maxmemory-policy noeviction, and the same in redis.conf; or keep locks apart from caches"
+	switch policy := memory["maxmemory_policy"]; {
+	case policy == "noeviction":
+		return finding{verdict: passed, detail: "maxmemory-policy is noeviction"}
+	case memory["maxmemory"] == "0":
+		return finding{verdict: warned, detail: "maxmemory-policy is " + policy + ", which will evict held locks once maxmemory is set", mend: mend}
+	default:
+		return finding{verdict: failed, detail: "maxmemory-policy is " + policy + ", which evicts held locks when memory is full", mend: mend}
+	}
+}
+
+func (e *exam) checkReplicas(ctx context.Context) finding {
+	if e.replicas > 0 && e.key != "" {
+		return e.checkConfirmations(ctx)
+	}
+	replication, err := e.info(ctx, "replication", "role")
+	if err != nil {
+		return unread(err, "check the replicas; or test them with doctor --replicas 1")
+	}
+	if replication["role"] != "master" {
+		return finding{verdict: failed, detail: "this server is a replica", mend: primaryMend}
+	}
+	online, all := 0, 0
+	for ; replication[fmt.Sprint("slave", all)] != ""; all++ {
+		if strings.Contains(replication[fmt.Sprint("slave", all)], "state=online") {
+			online++
+		}
+	}
+	switch {
+	case all == 0:
+		return finding{verdict: passed, detail: "none connected"}
+	case online < all:
+		return finding{verdict: warned, detail: fmt.Sprintf("%d of %d online", online, all), mend: replicaMend}
+	}
+	return finding{
+		verdict: warned,
+		detail:  fmt.Sprintf("%d online; a failover can lose a lease that has not reached them", online),
+		mend:    "check the fence where you write, or pass --replicas 1 to run (and to doctor, to test it)",
+	}
+}
+
+const (
+	primaryMend = "point the URL at the primary, or use a redis+sentinel:// URL"
+	replicaMend = "add replicas, or see INFO replication and their logs for why they lag"
+)

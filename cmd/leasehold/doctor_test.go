@@ -1,0 +1,109 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/leasehold/leasehold/internal/testredis"
+)
+
+func TestDoctorPassesEveryShardAndLeavesOnlyItsFence(t *testing.T) {
+	testredis.Each(t, func(t *testing.T, s *testredis.Server) {
+		shards := 0
+		s.EachNode(t, func(*redis.Client) { shards++ })
+		for range 2 {
+			output := tool(t, s.URL(), "doctor").expect(0, "0 warned, 0 failed")
+			for _, check := range []string{"connection", "scripts", "ACL", "pub/sub"} {
+				if strings.Count(output, "ok    "+check) != shards {
+					t.Fatalf("%s did not pass on %d shards:\n%s", check, shards, output)
+				}
+			}
+		}
+		expectOnlyFences(t, s)
+		if keys := s.Keys(t); len(keys) != shards {
+			t.Errorf("want one fence counter a shard, got %q", keys)
+		}
+		tool(t, s.URL(), "doctor", "--prefix", "{tag}").expect(0, "ok    scripts", "0 failed")
+	})
+}
+
+func TestDoctorProbesEveryCommandOfTheScript(t *testing.T) {
+	files, err := filepath.Glob("../../internal/protocol/lua/*.lua")
+	if err != nil || len(files) == 0 {
+		t.Fatal("no scripts found", err)
+	}
+	probed := []string{"publish", "msetex"}
+	for _, p := range probes() {
+		probed = append(probed, p.name())
+	}
+	for _, file := range files {
+		source, err := os.ReadFile(file)
+		must(t, err)
+		for _, call := range regexp.MustCompile(`call\('(\w+)'`).FindAllStringSubmatch(string(source), -1) {
+			if !slices.Contains(probed, strings.ToLower(call[1])) {
+				t.Errorf("%s calls %s, which is not among the probes", file, call[1])
+			}
+		}
+	}
+}
+
+func TestDoctorsAdviceMendsAnEmptyACL(t *testing.T) {
+	t.Parallel()
+	s := testredis.Real(t)
+	admin := func(line string) {
+		var args []any
+		for word := range strings.FieldsSeq(line) {
+			args = append(args, strings.Trim(word, `"`))
+		}
+		must(t, s.Client(t).Do(t.Context(), args...).Err())
+	}
+	admin("ACL SETUSER app on >secret resetchannels")
+	url := "redis://app:secret@" + s.Addrs()[0]
+	tool(t, "redis://app:wrong@"+s.Addrs()[0], "doctor").expect(exitDenied, "FAIL  connection", "right user and password")
+	tool(t, "redis://app:wrong@"+s.Addrs()[0], "status").expect(exitDenied, "not permitted")
+	tool(t, url, "run", "k", "--", binary).expect(exitDenied, "not permitted")
+
+	output := tool(t, url, "doctor").expect(exitDenied, "FAIL  scripts", "FAIL  ACL", "warn  pub/sub", "skip  eviction    not permitted")
+	for _, advice := range regexp.MustCompile(`mend: (ACL SETUSER.*)`).FindAllStringSubmatch(output, -1) {
+		admin(advice[1])
+	}
+	tool(t, url, "doctor").expect(0, "4 ok, 0 warned, 0 failed, 2 skipped")
+	tool(t, url, "run", "a", "b", "--", binary, "--redis", url, "status").expect(0, "\na ", "\nb ")
+
+	admin("ACL SETUSER app -scan")
+	tool(t, url, "doctor").expect(0, "warn  ACL", "+scan")
+	admin("ACL SETUSER app resetkeys ~lease:l*")
+	tool(t, url, "doctor").expect(exitDenied, `"~lease:*"`)
+	expectOnlyFences(t, s)
+}
+
+func TestDoctorFindsEvictionAndFullMemory(t *testing.T) {
+	t.Parallel()
+	s := testredis.Real(t, "--maxmemory-policy", "volatile-lru")
+	rdb := s.Client(t)
+	tool(t, s.URL(), "doctor").expect(0, "warn  eviction", "maxmemory-policy noeviction")
+	must(t, rdb.ConfigSet(t.Context(), "maxmemory", "1gb").Err())
+	tool(t, s.URL(), "doctor").expect(exitFailure, "FAIL  eviction")
+	must(t, rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	tool(t, s.URL(), "doctor").expect(exitFailure, "FAIL  scripts", "raise maxmemory")
+}
+
+func TestReplicasAreCountedAndRequired(t *testing.T) {
+	t.Parallel()
+	s, set := testredis.NewReplicated(t, 1)
+	short := tool(t, s.URL(), "doctor", "--replicas", "2").start()
+	refused := tool(t, s.URL(), "run", "-n", "--replicas", "2", "a", "--", binary).start()
+	tool(t, s.URL(), "doctor").expect(0, "1 online")
+	tool(t, s.URL(), "doctor", "--replicas", "1").expect(0, "ok    replicas")
+	tool(t, s.URL(), "run", "--replicas", "1", "b", "--", binary, "--help").expect(0)
+	tool(t, "redis://"+set.Replicas[0].Addr(), "doctor").expect(exitFailure, "this server is a replica")
+	short.expect(exitFailure, "FAIL  replicas", "1 of 2")
+	refused.expect(exitUnavailable, "1 of 2")
+	expectOnlyFences(t, s)
+}

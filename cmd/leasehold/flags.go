@@ -1,0 +1,87 @@
+package main
+
+import (
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// A URL with a password can land in any argument. So no message repeats an
+// argument that has not passed refuseURL or mention.
+var (
+	secretURL = regexp.MustCompile(`(?i)(redis|valkey)s?(\+\w+)?://|://[^/]*:[^/]*@|://.*password=`)
+	plainWord = regexp.MustCompile(`^[\w-]{1,30}$`)
+)
+
+// refuseURL also stops a forgotten --redis from locking on the default server.
+func refuseURL(what, value string) error {
+	if strings.Contains(value, "://") && secretURL.MatchString(value) {
+		return usageError("%s is a Redis URL or has a password in it: give the server with --redis or %s", what, redisEnv)
+	}
+	return nil
+}
+
+// mention returns " word" if that is safe to repeat, and else nothing.
+func mention(word string) string {
+	if plainWord.MatchString(word) {
+		return " " + word
+	}
+	return ""
+}
+
+// explainFlagError replaces pflag's messages, which quote the value.
+func explainFlagError(cmd *cobra.Command, err error) error {
+	problem := "a flag is malformed"
+	if e, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		problem = "--" + e.GetFlag().Name + " takes " + valueForm(e.GetFlag())
+	} else if e, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
+		problem = "--" + e.GetFlag().Name + " needs a value"
+	} else if e, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		dashes := "--"
+		if e.GetSpecifiedShortnames() != "" {
+			dashes = "-"
+		}
+		problem = "unknown flag" + mention(dashes+e.GetSpecifiedName())
+		if cmd.Name() == "run" {
+			problem += "; the command and its own flags go after --"
+		}
+	}
+	return usageError("%s (see %s --help)", problem, cmd.CommandPath())
+}
+
+func valueForm(flag *pflag.Flag) string {
+	switch flag.Value.Type() {
+	case "duration":
+		return "seconds, or a duration such as 500ms or 1h30m, and nothing negative"
+	case "bool":
+		return "no value"
+	}
+	return "a whole number from 0 to 255"
+}
+
+// A duration is a flag that takes plain seconds, as flock does, or a Go duration.
+type duration struct{ time.Duration }
+
+func (d *duration) Type() string { return "duration" }
+
+func (d *duration) String() string {
+	if d.Duration == 0 {
+		return "0" // which pflag does not show as a default
+	}
+	return d.Duration.String()
+}
+
+func (d *duration) Set(text string) (err error) {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	if d.Duration, err = time.ParseDuration(text); err == nil && d.Duration < 0 {
+		return errors.New("negative")
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// These are package lease's limits. Checking them here names the line, and
+// stops an endless input.
+const (
+	maxKeys      = 1_000_000
+	maxKeyLength = 1024
+)
+
+var errKeyTooLong = errors.New("it is longer than the 1,024 bytes that a key may have")
+
+// checkKeyArgs returns the keys given as arguments, without duplicates.
+func checkKeyArgs(args []string) ([]string, error) {
+	var keys []string
+	seen := map[string]bool{}
+	for i, key := range args {
+		if err := refuseURL(fmt.Sprint("key number ", i+1), key); err != nil {
+			return nil, err
+		}
+		if key == "" {
+			return nil, usageError("key number %d is empty", i+1)
+		}
+		if !seen[key] {
+			seen[key], keys = true, append(keys, key)
+		}
+	}
+	return keys, nil
+}
+
+// readKeyFile reads the keys in a file, or for "-" in standard input.
+func readKeyFile(path string) ([]string, error) {
+	if err := refuseURL("--keys-from", path); err != nil {
+		return nil, err
+	}
+	file, name := os.Stdin, "standard input"
+	if path != "-" {
+		var err error
+		if file, err = os.Open(path); err != nil {
+			return nil, usageError("--keys-from: %v", err)
+		}
+		defer file.Close()
+		name = path
+	}
+	keys, err := readKeys(file)
+	if err != nil {
+		return nil, usageError("%s: %v", name, err)
+	}
+	return keys, nil
+}
+
+func readKeys(r io.Reader) ([]string, error) {
+	lines := bufio.NewScanner(transform.NewReader(r, textunicode.BOMOverride(transform.Nop)))
+	lines.Split(splitLines)
+	var keys []string
+	number := 1
+	for ; lines.Scan(); number++ {
+		key := strings.TrimFunc(lines.Text(), isPadding)
+		if key == "" {
+			continue
+		}
+		if err := checkKeyLine(key); err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+		if keys = append(keys, key); len(keys) > maxKeys {
+			return nil, errors.New("it has more than the 1,000,000 keys that a lease may have")
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return nil, fmt.Errorf("line %d: %w", number, errKeyTooLong)
+	}
+	return keys, lines.Err()
+}
+
+// checkKeyLine refuses what is not text: the same name in another encoding
+// would be another key, and would exclude nobody.
+func checkKeyLine(key string) error {
+	switch {
+	case !utf8.ValidString(key) || strings.ContainsRune(key, 0):
+		return errors.New("it is not UTF-8 text: save the file as UTF-8")
+	case len(key) > maxKeyLength:
+		return errKeyTooLong
+	}
+	return refuseURL("it", key)
+}
+
+// isPadding includes the byte-order marks that joining files leaves on inner lines.
+func isPadding(r rune) bool { return unicode.IsSpace(r) || r == '\uFEFF' }
+
+// splitLines ends a line at LF, CRLF or CR.
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	end := bytes.IndexAny(data, "\r\n")
+	if end >= 0 && data[end] == '\r' && end+1 < len(data) && data[end+1] != '\n' {
+		return end + 1, data[:end], nil
+	}
+	return bufio.ScanLines(data, atEOF)
+}

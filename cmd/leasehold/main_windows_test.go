@@ -1,0 +1,5 @@
+package main
+
+import "syscall"
+
+func awayFromTerminal() *syscall.SysProcAttr { return nil }

@@ -1,0 +1,143 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/leasehold/leasehold/lease"
+	"github.com/leasehold/leasehold/retry"
+)
+
+const maxGrace = 10 * time.Second
+
+// A plan is what "leasehold run" was asked to do.
+type plan struct {
+	keys     []string
+	command  *command
+	ttl      time.Duration
+	options  []lease.Option // all but those about waiting
+	busyCode int
+
+	waits     bool
+	waitLimit time.Duration // zero for none
+	retry     retry.Policy
+}
+
+// grace is the time from SIGTERM to SIGKILL. The keys outlast a loss by a fifth
+// of the TTL, and half of that is kept for clock drift and for the kill itself.
+func (p *plan) grace() time.Duration { return min(p.ttl/10, maxGrace) }
+
+type runFlags struct {
+	*pflag.FlagSet
+	ttl, wait, minHold, maxHold duration
+	retry, owner                string
+	keyFiles                    []string
+	noWait                      bool
+	busyCode, replicas          uint8
+}
+
+func newRunCommand(srv *server) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run [flags] KEY... -- COMMAND [ARG...]",
+		Short: "Run a command while holding every one of the keys",
+		Long: `Take every KEY or none, run COMMAND with no shell, and release the keys once it has
+exited. COMMAND gets the lease's fence in LEASEHOLD_FENCE. If the lease is lost, its
+process group gets SIGTERM, and SIGKILL before the keys can run out.
+
+The exit status is COMMAND's (128+n for signal n, 126 or 127 if it cannot start), else
+75 busy, 76 lease lost, 69 Redis unavailable, 77 not permitted, 64 usage.`,
+		Example: `  leasehold run -w 30 deploy:web deploy:db -- ./deploy.sh --all
+  leasehold run --min-hold 5m -E 0 nightly-report -- ./report.sh
+  leasehold run -n --keys-from rows.txt -- ./settle rows.txt`,
+	}
+	f := &runFlags{FlagSet: cmd.Flags(), ttl: duration{30 * time.Second}}
+	f.SortFlags = false
+	f.BoolVarP(&f.noWait, "no-wait", "n", false, "fail at once if a key is busy")
+	f.VarP(&f.wait, "wait", "w", "wait at most this long, in seconds or as 1m30s; 0 is --no-wait")
+	f.StringVar(&f.retry, "retry", "", "`policy` while waiting, such as \"constant 1s attempts=5\"\n(default \"exponential 50ms..1s\")")
+	f.Uint8VarP(&f.busyCode, "conflict-exit-code", "E", exitBusy, "exit `status` when a key is busy")
+	f.StringArrayVar(&f.keyFiles, "keys-from", nil, "also take the keys in `file`, one a line; - is standard input")
+	f.Var(&f.ttl, "ttl", "how long the keys outlive a crash, from 100ms to 24h")
+	f.StringVar(&f.owner, "owner", "", "`label` shown to whoever finds a key busy (default host:pid)")
+	f.Var(&f.minHold, "min-hold", "keep the keys this long even if the command ends sooner;\nimplies --no-wait unless --wait or --retry is given")
+	f.Var(&f.maxHold, "max-hold", "end the lease, and the command, after this long")
+	f.Uint8Var(&f.replicas, "replicas", 0, "count a grant or renewal only once `n` replicas have it")
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		p, err := f.plan(args)
+		if err != nil {
+			return err
+		}
+		return p.run(cmd.Context(), srv)
+	}
+	return cmd
+}
+
+// plan finds what is wrong before any key is taken: under a minimum hold, a
+// command that cannot start would keep the other hosts out.
+func (f *runFlags) plan(args []string) (p *plan, err error) {
+	dash := f.ArgsLenAtDash()
+	switch {
+	case dash < 0 || dash == len(args):
+		return nil, usageError("no command after --: write leasehold run KEY... -- COMMAND [ARG...]")
+	case f.ttl.Duration == 0:
+		return nil, usageError("--ttl must be from 100ms to 24h, not 0")
+	}
+	if err := refuseURL("--owner", f.owner); err != nil {
+		return nil, err
+	}
+	p = &plan{ttl: f.ttl.Duration, busyCode: int(f.busyCode), options: []lease.Option{
+		lease.WithTTL(f.ttl.Duration), lease.WithOwner(f.owner), lease.WithReplicas(int(f.replicas)),
+		lease.WithMinHold(f.minHold.Duration), lease.WithMaxHold(f.maxHold.Duration),
+	}}
+	if err := f.planWait(p); err != nil {
+		return nil, err
+	}
+	if p.keys, err = f.keys(args[:dash]); err != nil {
+		return nil, err
+	}
+	p.command, err = findCommand(args[dash:])
+	return p, err
+}
+
+func (f *runFlags) planWait(p *plan) (err error) {
+	if f.Changed("retry") {
+		if err := refuseURL("--retry", f.retry); err != nil {
+			return err
+		}
+		if p.retry, err = retry.Parse(f.retry); err != nil {
+			return usageError("--%v", err) // it begins "retry:"
+		}
+	}
+	p.waitLimit = f.wait.Duration
+	asked := p.waitLimit > 0 || f.Changed("retry")
+	if f.noWait && asked {
+		return usageError("--no-wait contradicts --wait and --retry")
+	}
+	declined := f.noWait || f.Changed("wait") && p.waitLimit == 0
+	p.waits = !declined && (asked || f.minHold.Duration == 0)
+	return nil
+}
+
+func (f *runFlags) keys(args []string) ([]string, error) {
+	keys, err := checkKeyArgs(args)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range f.keyFiles {
+		more, err := readKeyFile(path)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, more...)
+	}
+	switch {
+	case len(keys) > 0:
+		return keys, nil
+	case len(f.keyFiles) > 0:
+		return nil, usageError("no keys: --keys-from gave none")
+	}
+	return nil, usageError("no keys: name them before --, or use --keys-from")
+}

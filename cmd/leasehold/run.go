@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/leasehold/leasehold/lease"
+)
+
+// closePatience is how long a Redis that has already failed may delay the exit.
+const closePatience = 500 * time.Millisecond
+
+// run takes the keys, runs the command, and releases them.
+func (p *plan) run(ctx context.Context, srv *server) error {
+	rdb, err := srv.open()
+	if err != nil {
+		return err
+	}
+	defer rdb.Close()
+	client, err := lease.New(rdb, lease.WithPrefix(srv.prefix), lease.WithObserver(announce))
+	if err != nil {
+		return err
+	}
+
+	signals := catchSignals()
+	ctx, interrupt := context.WithCancel(ctx)
+	defer interrupt()
+	endWait := watchFor(signals, interrupt)
+	var ended *exit
+	err = p.hold(ctx, client, func(_ context.Context, l *lease.Lease) error {
+		if endWait() == nil {
+			ended = p.command.run(l, p.grace(), signals)
+		}
+		return nil
+	})
+	interruption := endWait()
+	closeClient(client, err, signals)
+
+	busy, isBusy := errors.AsType[*lease.BusyError](err)
+	switch {
+	case interruption != nil:
+		return exitForInterruption(interruption.(syscall.Signal))
+	case errors.Is(err, lease.ErrLost):
+		return &exit{code: exitLost} // announce has said why
+	case isBusy && p.busyCode == 0 && !isTerminal(os.Stderr):
+		return nil // not a failure, so nothing for cron to mail
+	case isBusy:
+		return &exit{code: p.busyCode, message: "busy: " + describe(busy)}
+	case err != nil:
+		return err
+	}
+	return ended
+}
+
+// hold is Client.Do, but on a terminal it says what it is about to wait for.
+func (p *plan) hold(ctx context.Context, client *lease.Client, work func(context.Context, *lease.Lease) error) error {
+	do := func(opts ...lease.Option) error { return client.Do(ctx, p.keys, work, append(opts, p.options...)...) }
+	if !p.waits {
+		return do(lease.NoWait())
+	}
+	limit := p.waitLimit
+	if isTerminal(os.Stderr) {
+		began := time.Now()
+		err := do(lease.NoWait(), lease.WithWait(limit))
+		busy, isBusy := errors.AsType[*lease.BusyError](err)
+		switch {
+		case ctx.Err() != nil || limit > 0 && time.Since(began) >= limit:
+			return err
+		case isBusy:
+			say("waiting: %s", describeHolders(busy))
+		case errors.Is(err, lease.ErrUnavailable):
+			say("waiting: %s", describe(err))
+		default:
+			return err
+		}
+		if limit > 0 {
+			limit = max(limit-time.Since(began), time.Millisecond) // zero would be no limit
+		}
+	}
+	return do(lease.WithRetry(p.retry), lease.WithWait(limit))
+}
+
+func describeHolders(busy *lease.BusyError) string {
+	h := busy.Holders[0]
+	text := fmt.Sprintf("%q is held by %s", h.Key, ownerOf(h))
+	if h.Reserved {
+		text = fmt.Sprintf("%q is reserved for an earlier waiter", h.Key)
+	}
+	if len(busy.Holders) > 1 {
+		text += ", and more keys are in the way"
+	}
+	return text
+}
+
+// announce runs on the Client's goroutine, so a blocked standard error delays no kill.
+func announce(e lease.Event) {
+	switch {
+	case e.Kind == lease.Lost:
+		say("lease %s", describe(e.Err))
+	case e.Kind == lease.RenewalFailed:
+		say("a renewal failed, trying again: %s", describe(e.Err))
+	case e.Kind == lease.Released && e.Err != nil:
+		say("the release failed, so the keys may last until their TTL: %s", describe(e.Err))
+	}
+}
+
+// watchFor calls interrupt at the first signal. The function returned ends the
+// watch and gives that signal, or nil. Later signals stay in the channel.
+func watchFor(signals <-chan os.Signal, interrupt func()) func() os.Signal {
+	stop, caught := make(chan struct{}), make(chan os.Signal, 1)
+	go func() {
+		select {
+		case sig := <-signals:
+			interrupt()
+			caught <- sig
+		case <-stop:
+			close(caught)
+		}
+	}()
+	return sync.OnceValue(func() os.Signal {
+		close(stop)
+		return <-caught
+	})
+}
+
+// closeClient lets rollbacks and releases finish, unless Redis is not answering
+// or another signal comes. A Close that it stops waiting for ends with the process.
+func closeClient(client *lease.Client, outcome error, signals <-chan os.Signal) {
+	closed := make(chan struct{})
+	go func() {
+		_ = client.Close() // what it could not release runs out
+		close(closed)
+	}()
+	var impatient <-chan time.Time
+	if errors.Is(outcome, lease.ErrUnavailable) || errors.Is(outcome, lease.ErrLost) {
+		impatient, signals = time.After(closePatience), nil
+	}
+	select {
+	case <-closed:
+	case <-impatient:
+	case <-signals:
+	}
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/leasehold/leasehold/internal/faultproxy"
+	"github.com/leasehold/leasehold/internal/testredis"
+)
+
+type statusRecord struct {
+	Key, State, Owner string
+	KeyBase64         []byte `json:"key_base64"`
+	TTL               *int64 `json:"ttl_ms"`
+}
+
+func parseStatus(t *testing.T, output string) (records []statusRecord) {
+	t.Helper()
+	must(t, json.Unmarshal([]byte(output), &records))
+	return records
+}
+
+func TestStatusTellsHeldFreeAndForeignKeysApart(t *testing.T) {
+	testredis.Each(t, func(t *testing.T, s *testredis.Server) {
+		tool(t, s.URL(), "status").expect(0, "no locks")
+		tool(t, s.URL(), "status", "--json").expect(0, "[]")
+		hold(t, s, "worker-3", "c", "b", "a")
+		must(t, s.Client(t).Set(t.Context(), "lease:data", "x", 0).Err())
+
+		for line, table := range map[string]string{
+			"status":               `a +worker-3 +\d+s\nb +worker-3 +\d+s\nc +worker-3 +\d+s`,
+			"status idle b data b": `idle +\(free\) +-\nb +worker-3 +\d+s\ndata +\(not Leasehold's\) +no expiry`,
+		} {
+			output := tool(t, s.URL(), strings.Fields(line)...).expect(0)
+			if !regexp.MustCompile(`^KEY +OWNER +TIME LEFT\n` + table + `\n$`).MatchString(output) {
+				t.Errorf("%s:\n%s", line, output)
+			}
+		}
+		output := tool(t, s.URL(), "status", "--json", "a", "idle", "data").expect(0)
+		r := parseStatus(t, output)
+		if len(r) != 3 || r[0].State != "held" || r[0].Owner != "worker-3" || *r[0].TTL < 10_000 ||
+			r[1].State != "free" || r[1].TTL != nil || r[2].State != "foreign" || r[2].TTL != nil {
+			t.Error(output)
+		}
+	})
+}
+
+func TestBreakDeletesOnlyLeaseholdsLocks(t *testing.T) {
+	testredis.Each(t, func(t *testing.T, s *testredis.Server) {
+		hold(t, s, "worker-3", "a", "b", "c")
+		must(t, s.Client(t).Set(t.Context(), "lease:data", "x", 0).Err())
+		tool(t, s.URL(), "break", "a", "idle").expect(0, `broke "a", held by worker-3 with`, `"idle" is already free`)
+		tool(t, s.URL(), "break", "data", "b").expect(exitFailure, `"data" is not Leasehold's`, `broke "b"`)
+		if has := exists(t, s); has("a") || has("b") || !has("c") || !has("data") {
+			t.Errorf("left %q", s.Keys(t))
+		}
+	})
+}
+
+func TestKeysAndOwnersCannotDriveATerminal(t *testing.T) {
+	t.Parallel()
+	s := testredis.Mini(t)
+	const hostile = "\x1b[2J\u009b\u202e\x7f\U000e0001"
+	hold(t, s, hostile, hostile, "\xff")
+	r := parseStatus(t, tool(t, s.URL(), "status", "--json").expect(0))
+	if len(r) != 2 || r[0].Key != hostile || r[0].Owner != hostile || string(r[1].KeyBase64) != "\xff" {
+		t.Errorf("the JSON does not give the keys back: %+v", r)
+	}
+	output := tool(t, s.URL(), "status").expect(0) + tool(t, s.URL(), "status", "--json").expect(0) +
+		tool(t, s.URL(), "run", "-n", hostile, "--", binary).expect(exitBusy) +
+		tool(t, s.URL(), "run", "--keys-from", hostile, "--", binary).expect(exitUsage) +
+		tool(t, s.URL(), "break", hostile).expect(0)
+	if strings.ContainsAny(output, "\x1b\u009b\u202e\x7f\U000e0001") {
+		t.Errorf("%q", output)
+	}
+}
+
+func proxyTo(t *testing.T, s *testredis.Server) (addr string, proxy *faultproxy.Proxy) {
+	proxy = faultproxy.New()
+	t.Cleanup(proxy.Close)
+	addr, err := proxy.Listen(s.Addrs()[0])
+	must(t, err)
+	return addr, proxy
+}
+
+func TestNothingHangsOnADeadServer(t *testing.T) {
+	t.Parallel()
+	var running []*process
+	for _, die := range []func(*faultproxy.Proxy){(*faultproxy.Proxy).Swallow, (*faultproxy.Proxy).Cut} {
+		addr, proxy := proxyTo(t, testredis.Mini(t))
+		die(proxy)
+		for _, form := range []string{"redis://ADDR?", "redis+cluster://ADDR?", "redis+sentinel://ADDR?master_name=m&"} {
+			url := strings.Replace(form, "ADDR", addr, 1) + "read_timeout=1h"
+			for _, line := range []string{"status --timeout .3", "break --timeout .3 k", "doctor --timeout .3", "run -w .3 k -- go"} {
+				running = append(running, tool(t, url, strings.Fields(line)...).start())
+			}
+		}
+	}
+	for _, p := range running {
+		if output := p.expect(exitUnavailable); p.Args[2] != "doctor" && strings.Count(output, "\n") != 1 {
+			t.Errorf("%q says more or less than one line:\n%s", p.Args, output)
+		}
+	}
+}
+
+func TestAClusterNodeIsNotTakenForASingleServer(t *testing.T) {
+	testredis.EachReal(t, func(t *testing.T, s *testredis.Server) {
+		if s.Kind != testredis.Cluster {
+			tool(t, "redis+cluster://"+s.Addrs()[0], "doctor").expect(exitUnavailable, "begin the URL with redis://")
+			return
+		}
+		for line, code := range map[string]int{"status": exitUsage, "run k -- go": exitUsage, "doctor": exitFailure} {
+			tool(t, "redis://"+s.Addrs()[0], strings.Fields(line)...).expect(code, "redis+cluster://")
+		}
+	})
+}

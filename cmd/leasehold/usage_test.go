@@ -1,0 +1,94 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"github.com/leasehold/leasehold/internal/testredis"
+)
+
+func TestBadUsageIsNamedAndTouchesNothing(t *testing.T) {
+	t.Parallel()
+	s := testredis.Mini(t)
+	for line, phrase := range map[string]string{
+		"":                              "no command given",
+		"stauts":                        "did you mean status?",
+		"run k CMD":                     "no command after --",
+		"run k --":                      "no command after --",
+		"run k CMD -l":                  "go after --",
+		"run -- CMD":                    "no keys",
+		"run --ttl 0 k -- CMD":          "--ttl must be",
+		"run --ttl 1ms k -- CMD":        "from 100ms to 24h",
+		"run -w -1 k -- CMD":            "--wait takes seconds",
+		"run -w soon k -- CMD":          "--wait takes seconds",
+		"run -E 256 k -- CMD":           "0 to 255",
+		"run -n -w 1 k -- CMD":          "contradicts",
+		"run --retry often k -- CMD":    "constant 10ms",
+		"run --keys-from absent -- CMD": "absent",
+		"run ~leasehold:fence -- CMD":   "reserved",
+		"run --redis= k -- CMD":         "bad Redis URL",
+		"run --ttl":                     "needs a value",
+		"break":                         "no keys",
+		"doctor now":                    "no arguments",
+	} {
+		args := strings.Fields(line)
+		for i := range args {
+			args[i] = strings.ReplaceAll(args[i], "CMD", binary)
+		}
+		tool(t, s.URL(), args...).expect(exitUsage, phrase)
+	}
+	if keys := s.Keys(t); len(keys) > 0 {
+		t.Errorf("wrote %q", keys)
+	}
+}
+
+func TestNoMessageShowsAPassword(t *testing.T) {
+	t.Parallel()
+	s := testredis.Mini(t)
+	url := "redis://user:hunter2@" + s.Addrs()[0]
+	for line, code := range map[string]int{
+		"--help": 0, "run --help": 0, "help doctor": 0,
+		"URL": 64, "help URL": 64, "status URL": 64, "break URL": 64, "doctor URL": 64,
+		"status --URL": 64, "status ---URL": 64, "status -redis=URL": 64, "status --json=URL": 64, "status -ahunter2": 64,
+		"status --password=hunter2": 64, "status --prefix URL": 64, "status --redis URL/x": 64,
+		"run URL k -- go": 64, "run k -- URL": 64, "run --owner --redis URL -- go": 64, "run --owner URL k -- go": 64,
+		"run -w URL k -- go": 64, "run -E URL k -- go": 64, "run --retry URL k -- go": 64, "run --keys-from URL -- go": 64,
+		"run --keys-from - -- go": 64,
+	} {
+		p := tool(t, s.URL(), strings.Fields(strings.ReplaceAll(line, "URL", url))...)
+		p.Env, p.Stdin = append(p.Environ(), redisEnv+"="+url), strings.NewReader("REDIS_URL="+url)
+		if output := p.expect(code); strings.Contains(output, "hunter2") {
+			t.Errorf("%s: %s", line, output)
+		}
+	}
+}
+
+func TestAServerThatEchoesAuthShowsNoPassword(t *testing.T) {
+	t.Parallel()
+	s := testredis.Real(t, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
+	for _, line := range []string{"status", "doctor", "run k -- go"} {
+		output := tool(t, "redis://:hunter2@"+s.Addrs()[0], strings.Fields(line)...).expect(exitUnavailable, "unknown command")
+		if strings.Contains(output, "hunter2") {
+			t.Errorf("%s: %s", line, output)
+		}
+	}
+}
+
+func TestTheFlagBeatsTheEnvironmentWhichBeatsTheDefault(t *testing.T) {
+	var srv server
+	srv.addFlags(pflag.NewFlagSet("", pflag.ContinueOnError))
+	expect := func(want string) {
+		t.Helper()
+		if got, _ := srv.chooseURL(); got != want {
+			t.Errorf("chose %q, want %q", got, want)
+		}
+	}
+	t.Setenv(redisEnv, "")
+	expect(defaultURL)
+	t.Setenv(redisEnv, "from the environment")
+	expect("from the environment")
+	must(t, srv.flags.Set("redis", "from the flag"))
+	expect("from the flag")
+}
