@@ -66,6 +66,11 @@ func TestWrongPasswordIsRefusedAtOnce(t *testing.T) {
 		defer s.EachNode(t, func(node *redis.Client) { must(t, node.ACLSetUser(t.Context(), "default", "nopass").Err()) })
 		wantDenied(t, s, s.Client(t, loggingInAs("", aclPassword)))
 		wantDenied(t, s, s.Client(t))
+		if s.Kind == testredis.Redis { // a cluster refuses the request for its slots first
+			c := newClient(t, s)
+			wantText(t, c.Do(t.Context(), keys("k"), nothing), "needs a password")
+			must(t, c.Close()) // there was nothing to roll back
+		}
 	})
 }
 

@@ -19,6 +19,10 @@ var (
 	ErrClusterNode error = &notSentError{errors.New("this server is a Redis Cluster node: connect with redis.NewClusterClient, or a redis+cluster:// URL")}
 )
 
+// unauthenticated is Redis's answer, in place of NOAUTH, to a command as long as
+// a script's. It then closes the connection.
+const unauthenticated = "Protocol error: unauthenticated"
+
 // A notSentError arose before the operation could run.
 type notSentError struct{ error }
 
@@ -60,7 +64,7 @@ func mentions(err error, phrases ...string) bool {
 // Denied reports whether Redis refused the credentials, or the ACL a command or key.
 func Denied(err error) bool {
 	return mentions(err, "NOPERM", "NOAUTH", "WRONGPASS", "DENIED", "invalid password", "without any password configured",
-		"ACL failure", "The user executing the script can't")
+		"ACL failure", "The user executing the script can't", unauthenticated)
 }
 
 // Transient reports whether trying later may work.
@@ -93,6 +97,7 @@ func Unanswered(err error) bool {
 func mayHaveRun(err error) bool {
 	_, inScript := errors.AsType[scriptError](err)
 	_, unreplicated := errors.AsType[*replicationError](err)
+	_, unsent := errors.AsType[*notSentError](err)
 	// A bare ERR may come from a proxy that gave up on the server's reply.
-	return inScript || unreplicated || Unanswered(err) || hasCode(err, "ERR") && !Transient(err)
+	return inScript || unreplicated || Unanswered(err) || hasCode(err, "ERR") && !Transient(err) && !unsent
 }

@@ -139,6 +139,8 @@ func (c *Conn) settle(scripts []*script) (again []*script) {
 		switch {
 		case c.ctx.Err() != nil:
 			s.fail(err)
+		case mentions(err, unauthenticated):
+			s.fail(&notSentError{fmt.Errorf("the server needs a password (%w)", err)})
 		case hasCode(err, "NOSCRIPT") && !s.withSource:
 			s.withSource, loading = !loading, true // one copy loads it for the rest
 			again = append(again, s)
