@@ -29,6 +29,9 @@ func (e *exam) checkConnection(ctx context.Context) finding {
 	began := time.Now() // the first round trip included the handshake
 	_ = e.node.Ping(ctx).Err()
 	roundTrip := time.Since(began).Round(10 * time.Microsecond)
+	if _, err := e.info(ctx, "sentinel", "sentinel_masters"); err == nil {
+		return finding{verdict: failed, detail: "this server is a Sentinel", mend: "write the URL as redis+sentinel://HOST:PORT?master_name=NAME"}
+	}
 	if e.key, err = e.findKey(ctx); err != nil {
 		return unreachable(err)
 	}
@@ -47,6 +50,8 @@ func unreachable(err error) finding {
 		f.code, f.mend = exitDenied, "put the right user and password in the URL, percent-encoded: redis://USER:PASSWORD@HOST:PORT"
 	case mentions(err, "cluster support disabled"):
 		f.mend = "this server is not a cluster: begin the URL with redis://"
+	case mentions(err, "sentinels"):
+		f.mend = "check the Sentinels' addresses, and that master_name is one that SENTINEL MASTERS lists"
 	case mentions(err, "x509:"):
 		f.mend = "use the host name in the server's certificate, and trust its authority (on Linux, SSL_CERT_FILE)"
 	case mentions(err, "DB index") || mentions(err, "SELECT"):

@@ -107,3 +107,22 @@ func TestReplicasAreCountedAndRequired(t *testing.T) {
 	refused.expect(exitUnavailable, "1 of 2")
 	expectOnlyFences(t, s)
 }
+
+func TestDoctorNamesADeadShardAndChecksTheOthers(t *testing.T) {
+	t.Parallel()
+	s, cluster := testredis.NewCluster(t, 0)
+	dead := cluster.Primaries()[2]
+	dead.Kill()
+	output := tool(t, s.URL(), "doctor").expect(exitUnavailable, dead.Addr()+"\n  FAIL  connection")
+	if strings.Count(output, "ok    scripts") != 2 {
+		t.Error(output)
+	}
+}
+
+func TestSentinelsLeadToThePrimary(t *testing.T) {
+	t.Parallel()
+	s, _ := testredis.NewSentinel(t)
+	tool(t, s.URL(), "run", "k", "--", binary, "--redis", s.URL(), "status").expect(0, "\nk ")
+	tool(t, s.URL(), "doctor").expect(0, "ok    scripts", "0 failed")
+	tool(t, "redis://"+s.Addrs()[0], "doctor").expect(exitFailure, "this server is a Sentinel")
+}

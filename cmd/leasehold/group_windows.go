@@ -33,7 +33,7 @@ func (c *command) run(l *lease.Lease, _ time.Duration, signals <-chan os.Signal)
 	if err != nil {
 		return c.cannotStart(err)
 	}
-	defer windows.CloseHandle(g.job)
+	defer g.close()
 	if l.Err() != nil {
 		return &exit{code: exitLost}
 	}
@@ -84,7 +84,7 @@ func newGroup() (group, error) {
 	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
 	_, err = windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation, uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))
 	if err != nil {
-		_ = windows.CloseHandle(job)
+		group{job}.close()
 	}
 	return group{job}, err
 }
@@ -95,6 +95,8 @@ func (g group) add(p *os.Process) (err error) {
 	}
 	return err
 }
+
+func (g group) close() { _ = windows.CloseHandle(g.job) }
 
 func (g group) kill() { _ = windows.TerminateJobObject(g.job, exitLost) }
 

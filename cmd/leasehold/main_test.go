@@ -54,15 +54,6 @@ func (tr *transcript) String() string {
 	return tr.text.String()
 }
 
-func (tr *transcript) await(t *testing.T, text string) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !strings.Contains(tr.String(), text); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("%q never appeared in:\n%s", text, tr)
-		}
-	}
-}
-
 // A process is one run of the built binary.
 type process struct {
 	*exec.Cmd
