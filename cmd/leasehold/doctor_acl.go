@@ -17,18 +17,19 @@ import (
 type probe struct {
 	command  string // with KEY for a key that does not exist
 	onlyFor  string // what needs it, if a plain lease does not
+	unless   string // a command that replaces it, where that works
 	clusters bool   // only a cluster needs it
 }
 
-// probes leaves out PUBLISH and SUBSCRIBE, which have their own check, and
-// MSETEX, which the script can do without.
+// probes leaves out PUBLISH and SUBSCRIBE, which have their own check.
 func probes() []probe {
 	return []probe{
 		{command: "eval return 0"}, {command: "evalsha " + strings.Repeat("0", 40) + " 0"}, {command: "time"},
-		{command: "set KEY x xx"}, {command: "psetex KEY 0 x"}, {command: "get KEY"}, {command: "mget KEY"}, {command: "getrange KEY 0 0"},
+		{command: "set KEY x xx"}, {command: "get KEY"}, {command: "mget KEY"}, {command: "getrange KEY 0 0"},
 		{command: "exists KEY"}, {command: "type KEY"}, {command: "del KEY"}, {command: "pexpire KEY 1"}, {command: "pttl KEY"},
 		{command: "zadd KEY xx 0 x"}, {command: "zrem KEY x"}, {command: "zcard KEY"}, {command: "zscore KEY x"},
 		{command: "zrange KEY 0 0"}, {command: "zrangebylex KEY - +"}, {command: "zremrangebyscore KEY 0 0"},
+		{command: "psetex KEY 0 x", unless: "msetex 1 KEY x xx px 1"},
 		{command: "ping", onlyFor: "prompt wake-ups"},
 		{command: "scan 0 count 1", onlyFor: "status with no keys"},
 		{command: "wait 0 1", onlyFor: "--replicas"},
@@ -38,14 +39,15 @@ func probes() []probe {
 
 func (p probe) name() string { return strings.Fields(p.command)[0] }
 
-func (p probe) args(key string) (args []any) {
-	for word := range strings.FieldsSeq(p.command) {
+func (e *exam) try(ctx context.Context, command string) error {
+	var args []any
+	for word := range strings.FieldsSeq(command) {
 		if word == "KEY" {
-			word = key
+			word = e.prefix + e.key
 		}
 		args = append(args, word)
 	}
-	return args
+	return e.node.Do(ctx, args...).Err()
 }
 
 // checkACL tries each command, since reading the ACL takes an administrator.
@@ -57,10 +59,10 @@ func (e *exam) checkACL(ctx context.Context) finding {
 	var denied, rules []string
 	keysDenied, keysAllowed, essential := false, false, false
 	for _, p := range probes() {
-		if p.clusters && !isCluster {
+		if p.clusters && !isCluster || p.unless != "" && e.try(ctx, p.unless) == nil {
 			continue
 		}
-		err := e.node.Do(ctx, p.args(e.prefix+e.key)...).Err()
+		err := e.try(ctx, p.command)
 		_, answered := errors.AsType[redis.Error](err)
 		switch {
 		case err != nil && !answered:

@@ -76,6 +76,9 @@ func TestDoctorsAdviceMendsAnEmptyACL(t *testing.T) {
 	tool(t, url, "doctor").expect(0, "4 ok, 0 warned, 0 failed, 2 skipped")
 	tool(t, url, "run", "a", "b", "--", binary, "--redis", url, "status").expect(0, "\na ", "\nb ")
 
+	if s.Client(t).Do(t.Context(), "ACL", "SETUSER", "app", "+msetex", "-psetex").Err() == nil { // where MSETEX exists
+		tool(t, url, "doctor").expect(0, "ok    ACL")
+	}
 	admin("ACL SETUSER app -scan")
 	tool(t, url, "doctor").expect(0, "warn  ACL", "+scan")
 	admin("ACL SETUSER app resetkeys ~lease:l*")
