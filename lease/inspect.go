@@ -55,9 +55,9 @@ func (c *Client) List(ctx context.Context) iter.Seq2[Holder, error] {
 // Break deletes h's key if Leasehold wrote it and h still holds it, and reports
 // whether it did. h must come from Inspect, List or a [BusyError].
 //
-// A holder on this Client is told before Break returns. Any other learns of it
-// only at its next renewal, and until then shares the key with its successor.
-// So break only the locks of holders that are dead, or whose writes are fenced.
+// If this Client has handed out that lease, it ends before Break returns. Any
+// other holder learns at its next renewal, and until then shares the key with
+// its successor. So break only the locks of holders that are dead or fenced.
 func (c *Client) Break(ctx context.Context, h Holder) (bool, error) {
 	if err := c.usable(ctx); err != nil || h.token == "" {
 		return false, err
@@ -66,17 +66,15 @@ func (c *Client) Break(ctx context.Context, h Holder) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	endedHere := false
+	ops, err := c.query(ctx, protocol.Request{Verb: protocol.Release, Value: protocol.ValueOf(h.token, "")}, keys)
+	// Even after an error the key is in doubt. Told any sooner, the holder
+	// could start a minimum hold under a token that h does not have.
 	for _, call := range c.openCalls() {
 		if l := call.lease.Load(); l != nil && l.Token() == h.token && l.has(h.Key) {
-			endedHere = l.lose(fmt.Errorf("%w: %q was broken", ErrLost, h.Key))
+			l.lose(fmt.Errorf("%w: %q was broken", ErrLost, h.Key))
 		}
 	}
-	ops, err := c.query(ctx, protocol.Request{Verb: protocol.Release, Value: protocol.ValueOf(h.token, "")}, keys)
-	if err != nil {
-		return false, err
-	}
-	return endedHere || ops[0].Gone == "", nil // told, its work may have released the key first
+	return err == nil && ops[0].Gone == "", err
 }
 
 func (c *Client) look(ctx context.Context, keys []string) ([]Holder, error) {

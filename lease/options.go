@@ -74,7 +74,8 @@ func WithRetry(p retry.Policy) Option {
 	})
 }
 
-// NoWait makes one attempt. It is WithRetry(retry.Once()).
+// NoWait makes one attempt. It is WithRetry(retry.Once()). In an outage even
+// that can take seconds, which only [WithWait] or the context limits.
 func NoWait() Option { return WithRetry(retry.Once()) }
 
 // WithWait limits the time spent acquiring, I/O included, and not the lease.
