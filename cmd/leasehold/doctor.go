@@ -61,7 +61,6 @@ something is not permitted, and otherwise 1.`,
 		if err != nil {
 			return err
 		}
-		defer rdb.Close()
 		conn, err := protocol.New(rdb, srv.prefix, func(string, error) {})
 		if err != nil {
 			return err

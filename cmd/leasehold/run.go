@@ -21,7 +21,6 @@ func (p *plan) run(ctx context.Context, srv *server) error {
 	if err != nil {
 		return err
 	}
-	defer rdb.Close()
 	client, err := lease.New(rdb, lease.WithPrefix(srv.prefix), lease.WithObserver(announce))
 	if err != nil {
 		return err

@@ -56,7 +56,8 @@ func (s *server) chooseURL() (url, source string) {
 	return cmp.Or(os.Getenv(redisEnv), defaultURL), redisEnv
 }
 
-// open does no I/O. The caller closes the client.
+// open does no I/O. The client ends with the process, and is never closed:
+// closing waits for any search for a Sentinel that does not answer.
 func (s *server) open() (redis.UniversalClient, error) {
 	if err := refuseURL("--prefix", s.prefix); err != nil {
 		return nil, err
@@ -84,7 +85,6 @@ func (s *server) query(ctx context.Context, ask func(context.Context, *lease.Cli
 	if err != nil {
 		return err
 	}
-	defer rdb.Close()
 	client, err := lease.New(rdb, lease.WithPrefix(s.prefix))
 	if err != nil {
 		return err

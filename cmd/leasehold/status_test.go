@@ -92,7 +92,7 @@ func TestNothingHangsOnADeadServer(t *testing.T) {
 		addr, proxy := proxyTo(t, testredis.Mini(t))
 		die(proxy)
 		for _, form := range []string{"redis://ADDR?", "redis+cluster://ADDR?", "redis+sentinel://ADDR?master_name=m&"} {
-			url := strings.Replace(form, "ADDR", addr, 1) + "read_timeout=1h"
+			url := strings.Replace(form, "ADDR", addr, 1) + "read_timeout=1h&dial_timeout=1h"
 			for _, line := range []string{"status --timeout .3", "break --timeout .3 k", "doctor --timeout .3", "run -w .3 k -- go"} {
 				running = append(running, tool(t, url, strings.Fields(line)...).start())
 			}
