@@ -23,7 +23,9 @@ func (c *Client) Inspect(ctx context.Context, keys []string) ([]Holder, error) {
 // may be missed. An error ends the sequence.
 func (c *Client) List(ctx context.Context) iter.Seq2[Holder, error] {
 	return func(yield func(Holder, error) bool) {
-		if err := c.usable(ctx); err != nil {
+		// A cluster node answers a plain client's SCAN with its own share, which
+		// could pass for all the locks. It refuses a script.
+		if _, err := c.look(ctx, []string{"list"}); err != nil {
 			yield(Holder{}, err)
 			return
 		}

@@ -20,7 +20,7 @@ const (
 	maxReleasePause   = time.Second
 )
 
-var errReleaseUnanswered = errors.New("no reply to a release")
+var errReleaseUnanswered = errors.New("no reply")
 
 // Release ends the lease, and then frees each key that still has its token. It
 // takes no context, so that a cancelled one cannot strand the keys, and it

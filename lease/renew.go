@@ -64,7 +64,7 @@ func (p *heldPart) expired() { p.lease.checkClock() }
 // unrenewed quotes the last error without wrapping it: a loss must not match
 // ErrUnavailable, or a context's error. The caller holds lease.mu.
 func (p *heldPart) unrenewed() error {
-	why := "no reply"
+	why := "no reply came, or this process was paused"
 	if p.lastErr != nil {
 		why = serverError{p.lastErr}.Error()
 	}

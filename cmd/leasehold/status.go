@@ -85,11 +85,6 @@ func inspectLocks(ctx context.Context, client *lease.Client, keys []string) ([]l
 }
 
 func listLocks(ctx context.Context, client *lease.Client) ([]lock, error) {
-	// A cluster node answers a plain client's SCAN with its own share, which
-	// could pass for "no locks". It refuses this.
-	if _, err := client.Inspect(ctx, []string{"leasehold-status"}); err != nil {
-		return nil, err
-	}
 	var locks []lock
 	for h, err := range client.List(ctx) {
 		if err != nil {
