@@ -98,9 +98,21 @@ func smallPlan(on topology, faults ...string) plan {
 	long := pace{gap: 200 * time.Millisecond, shortest: 2 * shortTTL, longest: 2 * shortTTL}
 	return plan{
 		topology: on, duration: shortTTL, only: append([]string{}, faults...), workerPace: long, serverPace: long, patience: patience,
-		workload: workload{Workers: 2, SlowCallers: 8, QuickCallers: 1, SlowKeys: 16, QuickKeys: 4, Think: 20 * time.Millisecond, LeastSlowHold: 2 * shortTTL},
-		spared:   1,
+		workload: workload{
+			Workers: 2, SlowCallers: 8, QuickCallers: 1, SlowKeys: 16, QuickKeys: 16,
+			Think: 10 * time.Millisecond, KnockPercent: 75, LeastSlowHold: 2 * shortTTL,
+		},
+		spared: 1,
 	}
+}
+
+// forgetfulPlan has many free keys, since a server that forgets a release keeps
+// the successor out, and rivals that are quick to find a forgotten grant.
+func forgetfulPlan(on topology, fault string) plan {
+	p := smallPlan(on, fault)
+	p.workload.SlowKeys, p.workload.QuickKeys, p.workload.QuickCallers = 64, 64, 4
+	p.workload.LeastSlowHold, p.workload.Failovers = shortTTL/2, true
+	return p
 }
 
 // until runs p with new seeds until found is satisfied: a defect shows only if a fault or a rival meets it.
@@ -149,9 +161,7 @@ func TestBrokenClientsAreCaught(t *testing.T) {
 
 func TestStoreRefusesHolderWhoseKeysWereForgotten(t *testing.T) {
 	t.Parallel()
-	p := smallPlan(anyServer(t), restartEmpty)
-	p.duration, p.workload.QuickCallers, p.workload.QuickKeys, p.workload.Think = time.Second, 4, 64, 2*time.Millisecond
-	until(t, p, "two holders at once, and the store refusing one", func(v verdict) bool {
+	until(t, forgetfulPlan(anyServer(t), restartEmpty), "two holders at once, and the store refusing one", func(v verdict) bool {
 		requireAllKept(t, v)
 		return v.excused > 0 && v.refusedLive > 0
 	})
@@ -163,7 +173,9 @@ func TestClientThatSkipsReplicasIsCaught(t *testing.T) {
 	}
 	t.Parallel()
 	testredis.Need(t)
-	p := smallPlan(onSentinel, sentinelFailover)
+	p := forgetfulPlan(onSentinel, sentinelFailover)
 	p.defect, p.replicas = "does not wait for replicas", 1
+	// The two primaries coexist only briefly, and a sound worker is granted nothing meanwhile.
+	p.workload.Workers, p.workload.SlowCallers, p.workload.QuickCallers, p.workload.SlowKeys = 1, 32, 16, 128
 	until(t, p, "a breach of: "+string(oneHolder), func(v verdict) bool { return v.broken[oneHolder] > 0 })
 }

@@ -10,5 +10,5 @@
 //
 //	go test ./internal/faultsuite                # the checker, broken clients, a few seconds of faults
 //	go test ./internal/faultsuite -v -faults     # also every fault on every topology
-//	go test ./internal/faultsuite -v -run Long -timeout 0 -faults.for 10m -faults.seed 1
+//	go test ./internal/faultsuite -v -run Long -timeout 0 -faults.for 9m -faults.seed 1
 package faultsuite

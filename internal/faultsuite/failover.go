@@ -124,7 +124,7 @@ func (f *failovers) onShard(r risk, strike func(shard, step) error) injection {
 		// Low keys are the slow callers', which are nearly always held.
 		at := shard{key: s.rng.IntN(f.keys)}
 		if percent(s.rng, 50) {
-			at.key %= 2 * groupSize
+			at.key %= 8 * groupSize
 		}
 		if at.primary = f.primaryOf(at.key); at.primary != nil {
 			at.replica = f.replicaOf(at.primary)

@@ -75,7 +75,9 @@ func (h *holder) stay() {
 	var woke [awakeTicks]instant
 	end, began := h.hold.Entered.add(h.call.hold), h.phase.Load()
 	for i := 0; now() < end && h.phase.Load() == began; i = (i + 1) % awakeTicks {
-		h.flush()
+		if i == 0 {
+			h.flush()
+		}
 		time.Sleep(tick)
 		at := now()
 		if h.tenure.ctx.Err() != nil || !h.listens && !h.stillLive() {

@@ -28,6 +28,9 @@ var (
 func TestMain(m *testing.M) {
 	spec := os.Getenv(workerEnv)
 	if spec == "" {
+		// The runs mostly sleep, so let them all go at once.
+		_ = flag.Set("test.parallel", "16") // package testing defines the flag
+		flag.Parse()
 		testredis.Main(m)
 	}
 	logging.Disable()

@@ -31,7 +31,10 @@ var setups = []struct {
 func fullPlan(on topology, replicas int, duration, serverGap time.Duration) plan {
 	return plan{
 		topology: on, replicas: replicas, duration: duration, patience: patience,
-		workload:   workload{Workers: 4, SlowCallers: 2, QuickCallers: 12, SlowKeys: 16, QuickKeys: 512, Failovers: true},
+		workload: workload{
+			Workers: 4, SlowCallers: 6, QuickCallers: 12, SlowKeys: 40, QuickKeys: 512,
+			KnockPercent: 8, LeastSlowHold: shortTTL / 2, Failovers: true,
+		},
 		workerPace: pace{gap: 1500 * time.Millisecond, shortest: shortTTL / 20, longest: 2 * shortTTL},
 		serverPace: pace{gap: serverGap, shortest: shortTTL / 20, longest: 2 * shortTTL},
 	}
@@ -50,7 +53,7 @@ func keepsEveryRule(t *testing.T, p plan, total *tally) {
 func TestPromisesHoldUnderBriefSchedule(t *testing.T) {
 	t.Parallel()
 	p := fullPlan(anyServer(t), 0, 2*time.Second, 500*time.Millisecond)
-	p.workload = workload{Workers: 4, SlowCallers: 1, QuickCallers: 3, SlowKeys: 8, QuickKeys: 32, Think: 5 * time.Millisecond}
+	p.workload = workload{Workers: 4, SlowCallers: 1, QuickCallers: 3, SlowKeys: 8, QuickKeys: 32, KnockPercent: 8, Think: 5 * time.Millisecond}
 	p.workerPace.gap = 400 * time.Millisecond
 	keepsEveryRule(t, p, &tally{})
 }

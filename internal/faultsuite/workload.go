@@ -29,6 +29,7 @@ type workload struct {
 	SlowCallers, QuickCallers int // in each worker
 	SlowKeys, QuickKeys       int
 	Think                     time.Duration // between a caller's calls
+	KnockPercent              int           // of quick calls, that try a slow key too, so that a successor is always at the door
 	LeastSlowHold             time.Duration
 	Failovers                 bool // some leases have the failoverTTL
 }
@@ -96,10 +97,10 @@ func (w workload) quickCall(rng *rand.Rand) call {
 		c.hold = between(rng, 0, time.Millisecond)
 	}
 	switch n := rng.IntN(100); {
+	case percent(rng, w.KnockPercent):
+		c.keys, c.noWait = append(c.keys, rng.IntN(w.SlowKeys)), true
 	case n < 1:
 		c.keys = batch(rng, w.SlowKeys, w.QuickKeys, 16)
-	case n < 4: // so that a successor is always at a slow holder's door
-		c.keys, c.noWait = append(c.keys, rng.IntN(w.SlowKeys)), true
 	case n < 14:
 		c.method, c.keys, c.limit = viaDoSome, batch(rng, w.SlowKeys, w.QuickKeys, 8), 1+rng.IntN(3)
 	case n < 19:
