@@ -61,9 +61,9 @@ func (a *acquisition) run(ctx context.Context) (*grant, error) {
 	defer a.cleanUp()
 
 	var delays backoff.BackOff
-	var nextAttempt time.Time
+	nextAttempt := a.began
 	for ; ctx.Err() == nil; a.pause(nextAttempt) {
-		scheduled := !time.Now().Before(nextAttempt) // wake-ups and check-ins do not count
+		scheduled := passed(nextAttempt) // wake-ups and check-ins do not count
 		if scheduled {
 			a.attempts++
 		}
@@ -122,7 +122,7 @@ func (a *acquisition) attemptUntilKnown() outcome {
 // lastTry leaves the last attempt of an outage a little time for its reply.
 func (a *acquisition) lastTry() time.Time { return a.outageEnds.Add(-a.ttl / 10) }
 
-func (a *acquisition) outageTooLong() bool { return !time.Now().Before(a.lastTry()) }
+func (a *acquisition) outageTooLong() bool { return passed(a.lastTry()) }
 
 // withinOutage cuts a deadline short, so that failures last a TTL at most.
 func (a *acquisition) withinOutage(deadline time.Time) time.Time {

@@ -37,7 +37,7 @@ func (a *acquisition) attempt() outcome {
 		w.forgetWakeUp()
 		// Asking about one key is cheap. A batch of several parts would have
 		// to be sent whole, and then rolled back.
-		if w.isBlocked() && (len(a.parts) > 1 || !time.Now().Before(w.checkInAt)) {
+		if w.isBlocked() && (len(a.parts) > 1 || passed(w.checkInAt)) {
 			if out := a.checkIn(); out.holders != nil || out.err != nil {
 				return out
 			}
@@ -116,7 +116,7 @@ func (a *acquisition) tooLate(sent time.Time) error {
 	switch {
 	case a.ctx.Err() != nil:
 		return errInterrupted
-	case !time.Now().Before(a.deadlineFrom(sent)):
+	case passed(a.deadlineFrom(sent)):
 		return errTooSlow
 	}
 	return nil

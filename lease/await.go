@@ -36,3 +36,5 @@ func earlier(a, b time.Time) time.Time {
 	}
 	return a
 }
+
+func passed(t time.Time) bool { return time.Since(t) >= 0 }

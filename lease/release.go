@@ -126,7 +126,7 @@ func (c *Client) newRelease(r protocol.Request, parts []protocol.Part, ttl time.
 
 // over reports whether there is nothing left worth trying.
 func (r *release) over() bool {
-	return len(r.parts) == 0 || !time.Now().Before(r.giveUpAt) || !protocol.Transient(r.err)
+	return len(r.parts) == 0 || passed(r.giveUpAt) || !protocol.Transient(r.err)
 }
 
 // pursue works until the release is over, which it reports, or until stop,
@@ -139,7 +139,7 @@ func (r *release) pursue(stop <-chan struct{}, deadline time.Time, rounds int) b
 		}
 		pending := r.flight.Pending()
 		if !r.client.await(r.flight.Landed(), stop, earlier(deadline, time.Now().Add(r.stall))) {
-			if isClosed(stop) || !time.Now().Before(deadline) {
+			if isClosed(stop) || passed(deadline) {
 				r.noteGone()
 				break
 			}
@@ -203,13 +203,14 @@ func (r *release) collect() {
 
 func (r *release) finish() {
 	r.pursue(r.client.closed, r.giveUpAt, math.MaxInt)
-	if len(r.parts) > 0 && time.Now().Before(r.giveUpAt) {
+	if len(r.parts) > 0 && !passed(r.giveUpAt) {
 		r.client.noteUnreleased(r.err)
 	}
 }
 
 func (r *release) finishInBackground() {
 	if len(r.parts) > 0 && !isClosed(r.client.closed) {
-		r.client.inBackground(r.finish)
+		moved := *r // so that a release which ends at once is never allocated
+		r.client.inBackground(moved.finish)
 	}
 }
