@@ -33,15 +33,14 @@ type Lease struct {
 	// only move forward, so Err need not look at every part each time.
 	safeFor atomic.Int64
 
-	mu          sync.Mutex
-	endedAt     time.Time // zero while held
-	lost        error
-	releasing   bool
-	triggers    []func() bool // each stops a timer or a context.AfterFunc
-	lastFailure time.Time     // when a failed renewal was last reported
+	mu         sync.Mutex
+	endedAt    time.Time // zero while held
+	lost       error
+	releasing  bool
+	triggers   []func() bool // each stops a timer or a context.AfterFunc
+	quietUntil time.Duration // since the grant: no failed renewal is reported before then
 
-	indexOnce sync.Once
-	index     []string // the keys, sorted
+	sortedKeys atomic.Pointer[[]string] // made on first use
 
 	releaseOnce sync.Once
 	releaseErr  error

@@ -56,8 +56,10 @@ func (a *acquisition) refuseNesting(holders []protocol.Holder) error {
 }
 
 func (l *Lease) has(key string) bool {
-	l.indexOnce.Do(func() { l.index = slices.Sorted(slices.Values(l.keys)) })
-	_, found := slices.BinarySearch(l.index, key)
+	if l.sortedKeys.Load() == nil {
+		l.sortedKeys.Store(new(slices.Sorted(slices.Values(l.keys))))
+	}
+	_, found := slices.BinarySearch(*l.sortedKeys.Load(), key)
 	return found
 }
 

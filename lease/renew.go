@@ -51,8 +51,8 @@ func (p *heldPart) renewed(op *protocol.Op, r watchdog.Renewal[*heldPart]) {
 	defer l.mu.Unlock()
 	p.lastErr = op.Err
 	// Tries come fast, and for every part: one report a renewal period is enough.
-	if op.Err != nil && l.endedAt.IsZero() && time.Since(l.lastFailure) >= l.settings.ttl/3 {
-		l.lastFailure = time.Now()
+	if age := time.Since(l.granted); op.Err != nil && l.endedAt.IsZero() && age >= l.quietUntil {
+		l.quietUntil = age + l.settings.ttl/3
 		err := failure(op.Err)
 		l.observe(RenewalFailed, err)
 		l.client.warn("lease renewal failed", l.settings.name, err)
