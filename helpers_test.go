@@ -86,6 +86,20 @@ func untilDone(ctx context.Context, _ *lease.Lease) error {
 	return ctx.Err()
 }
 
+// startWork returns once a Do is running work that lasts until its context ends.
+func startWork(t testing.TB, c *lease.Client, names []string) <-chan error {
+	t.Helper()
+	started := make(chan struct{})
+	result := async(func() error {
+		return c.Do(t.Context(), names, func(ctx context.Context, l *lease.Lease) error {
+			close(started)
+			return untilDone(ctx, l)
+		})
+	})
+	receive(t, started, soon)
+	return result
+}
+
 func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {

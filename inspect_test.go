@@ -233,14 +233,7 @@ func TestBreakIsNotUndoneByItsOwnClientsMinimumHold(t *testing.T) {
 	testredis.Each(t, func(t *testing.T, s *server) {
 		c := newClient(t, s, lease.WithMinHold(time.Hour))
 		for range 20 {
-			started := make(chan struct{})
-			result := async(func() error {
-				return c.Do(t.Context(), keys("k"), func(ctx context.Context, l *lease.Lease) error {
-					close(started)
-					return untilDone(ctx, l)
-				})
-			})
-			receive(t, started, soon)
+			result := startWork(t, c, keys("k"))
 			wantBroken(t, c, holderOf(t, c, "k"), true)
 			wantErr(t, receive(t, result, soon), lease.ErrLost)
 			wantLocks(t, s)

@@ -306,10 +306,9 @@ func TestCloseEndsHoldersAndWaiters(t *testing.T) {
 		c, link := proxiedClient(t, s, lease.WithTTL(shortTTL))
 		hold(t, newClient(t, s), keys("theirs"))
 		held := hold(t, c, keys("a"))
-		working := async(func() error { return c.Do(t.Context(), keys("b"), untilDone) })
+		working := startWork(t, c, keys("b"))
 		waiting := async(func() error { return c.Do(t.Context(), keys("theirs"), nothing) })
 		waitForQueue(t, s, 1)
-		testredis.Eventually(t, soon, "the work runs", func() bool { return len(locks(t, s)) == 3 })
 
 		must(t, c.Close())
 		wantLocks(t, s, "theirs")

@@ -411,3 +411,37 @@ func TestBatchThatNeverSleepsStillReserves(t *testing.T) {
 	hold(t, newClient(t, s), keys("a"), lease.WithTTL(time.Hour))
 	reserve(t, s, keys("a", "b"), every(time.Nanosecond))
 }
+
+// The lost grant removed the waiter's entry, and its rollback woke the next in line.
+func TestWaiterRejoinsAtOnceAfterALostGrant(t *testing.T) {
+	testredis.EachSingle(t, func(t *testing.T, s *server) {
+		c, link := proxiedClient(t, s)
+		other := newClient(t, s)
+		var requeueing time.Duration
+		for range 6 {
+			l := hold(t, other, keys("k"))
+			first := waitFor(t, c, keys("k"))
+			waitForQueue(t, s, 1)
+			second := async(func() *lease.Lease {
+				l, _ := other.Acquire(t.Context(), keys("k"), patiently())
+				return l
+			})
+			waitForQueue(t, s, 2)
+
+			link.Once(verb("take"), faultproxy.DropReply())
+			link.Once(verb("release"), faultproxy.DelayReply(100*time.Millisecond))
+			must(t, l.Release())
+			next := receive(t, second, soon)
+			began := time.Now()
+			testredis.Eventually(t, soon, "the first is queued again, or served", func() bool {
+				return queueEntries(t, s) == 1 || len(first) > 0
+			})
+			requeueing += time.Since(began)
+			must(t, next.Release())
+			must(t, receive(t, first, soon))
+		}
+		if requeueing > 3*time.Second { // six check-ins would take four
+			t.Errorf("rejoining six times took %v", requeueing)
+		}
+	})
+}

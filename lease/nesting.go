@@ -71,21 +71,26 @@ func (a *acquisition) barges() bool {
 	return a.courtesy.exhausted
 }
 
-// courtesy runs out once one waiter's reservation has been in the caller's way
-// for a TTL. That waiter may want a lease that the caller holds under some
-// other context. A line that is merely long keeps changing its head.
+// courtesy runs out once one waiter's reservation alone has kept the caller out
+// for a TTL in all. That waiter may want a lease that the caller holds under
+// some other context. A line that is merely long keeps changing its head.
 type courtesy struct {
 	reserver  protocol.Ticket
-	since     time.Time
+	keptOut   time.Duration
+	lastSeen  time.Time // zero while a real holder is in the way, which pauses the count
 	exhausted bool
 }
 
 func (c *courtesy) note(blocker protocol.Holder, ttl time.Duration) {
 	switch {
-	case blocker.ReservedBy == "": // a passing holder changes nothing
+	case blocker.ReservedBy == "":
+		c.lastSeen = time.Time{}
+		return
 	case blocker.ReservedBy != c.reserver:
-		c.reserver, c.since = blocker.ReservedBy, time.Now()
-	case time.Since(c.since) >= ttl:
-		c.exhausted = true
+		c.reserver, c.keptOut = blocker.ReservedBy, 0
+	case !c.lastSeen.IsZero():
+		c.keptOut += time.Since(c.lastSeen)
 	}
+	c.lastSeen = time.Now()
+	c.exhausted = c.exhausted || c.keptOut >= ttl
 }

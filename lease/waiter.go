@@ -36,9 +36,9 @@ type waiter struct {
 
 	blocker    position // the key that last kept it out
 	queuedOn   position
-	adrift     bool // a reply was lost, so its entry may be on any of its keys
-	everywhere bool // it has entries on all its keys
-	reserveDue bool // it should have, and the next check-in sees to it
+	unsure     []protocol.Part // keys where a lost reply may have left or removed its entry
+	everywhere bool            // it has entries on all its keys
+	reserveDue bool            // it should have, and the next check-in sees to it
 	overtakers []string
 
 	refreshAt time.Time // when its entries need keeping alive
@@ -91,7 +91,7 @@ func (a *acquisition) place() protocol.Place {
 	p.Ticket = w.ticket
 	switch {
 	case len(w.parts) > 1:
-	case w.everywhere || w.adrift:
+	case w.everywhere || w.unsure != nil:
 		p.At = protocol.Everywhere
 	case w.queuedOn.set: // a single key has nowhere to move to
 		p.Join, p.At = w.isBatch(), w.queuedOn.key+1
@@ -116,15 +116,18 @@ func (w *waiter) absorb(f *protocol.Flight) {
 	for i := range f.Ops {
 		op := &f.Ops[i]
 		if !op.Ended() || op.Err != nil {
-			// An entry under a ticket that was never received simply lapses.
-			moved := op.Place.Join && op.Place.Ticket.Stamped() || op.Verb == protocol.Leave
-			w.adrift = w.adrift || moved
+			switch {
+			case op.Verb == protocol.Leave:
+				w.unsure = append(w.unsure, op.Part)
+			case op.Place.At != protocol.Nowhere: // an entry under a ticket never received simply lapses
+				w.unsure = []protocol.Part{op.Part}
+			}
 			continue
 		}
 		w.ticket = cmp.Or(op.Ticket, w.ticket)
 		switch {
 		case op.Fence > 0 && op.Place.At != protocol.Nowhere:
-			w.queuedOn, w.everywhere, w.adrift = position{}, false, false
+			w.queuedOn, w.everywhere, w.unsure = position{}, false, nil
 		case op.Fence == 0 && op.Place.Join:
 			w.queuedOn, w.refreshAt = w.find(op.Holders[0].Key), time.Now().Add(protocol.CheckInEvery)
 		}
@@ -147,7 +150,7 @@ func (w *waiter) blockedBy(h protocol.Holder, barging bool) {
 
 	now := time.Now()
 	switch {
-	case w.reserveDue || !w.everywhere && (w.adrift || w.queuedOn != w.blocker):
+	case w.reserveDue || !w.everywhere && (w.unsure != nil || w.queuedOn != w.blocker):
 		w.checkInAt = now
 	case h.TTL >= 0 && h.TTL < protocol.CheckInEvery: // nobody announces an expiry
 		w.checkInAt = earlier(w.refreshAt, now.Add(h.TTL+time.Millisecond))
@@ -206,8 +209,11 @@ func (w *waiter) checkInOps(place protocol.Place, now time.Time) []protocol.Op {
 				seen[part.Slot], parts = true, append(parts, part.Only(0))
 			}
 		}
-	case w.adrift || w.queuedOn != w.blocker:
-		leave, w.adrift = w.leaveOps(), false
+	default:
+		if w.queuedOn == w.blocker {
+			w.queuedOn = position{} // no need to leave it
+		}
+		leave, w.unsure = w.leaveOps(), nil
 	}
 	w.queuedOn, w.refreshAt = w.blocker, now.Add(protocol.CheckInEvery)
 	return append(leave, protocol.Ops(wait, parts...)...)
@@ -228,7 +234,7 @@ func (a *acquisition) leaveQueue() {
 		return
 	}
 	ops := w.leaveOps()
-	if ops == nil {
+	if len(ops) == 0 {
 		return
 	}
 	f := client.conn.Send(ops)
@@ -243,10 +249,10 @@ func (w *waiter) leaveOps() []protocol.Op {
 	switch {
 	case !w.ticket.Stamped():
 		return nil
-	case w.everywhere || w.adrift:
+	case w.everywhere:
 		return protocol.Ops(leave, w.parts...)
 	case w.queuedOn.set:
-		return protocol.Ops(leave, w.keyAt(w.queuedOn))
+		return append(protocol.Ops(leave, w.unsure...), protocol.Ops(leave, w.keyAt(w.queuedOn))...)
 	}
-	return nil
+	return protocol.Ops(leave, w.unsure...)
 }
