@@ -245,14 +245,14 @@ func (a *acquisition) leaveQueue() {
 }
 
 func (w *waiter) leaveOps() []protocol.Op {
-	leave := protocol.Request{Verb: protocol.Leave, Place: protocol.Place{Ticket: w.ticket}}
+	parts := w.unsure
 	switch {
 	case !w.ticket.Stamped():
 		return nil
 	case w.everywhere:
-		return protocol.Ops(leave, w.parts...)
+		parts = w.parts
 	case w.queuedOn.set:
-		return append(protocol.Ops(leave, w.unsure...), protocol.Ops(leave, w.keyAt(w.queuedOn))...)
+		parts = append(slices.Clip(parts), w.keyAt(w.queuedOn))
 	}
-	return protocol.Ops(leave, w.unsure...)
+	return protocol.Ops(protocol.Request{Verb: protocol.Leave, Place: protocol.Place{Ticket: w.ticket}}, parts...)
 }
