@@ -34,6 +34,10 @@ func TestBadInputIsRefusedBeforeAnythingIsSent(t *testing.T) {
 	refused(c.Do(noContext, keys("k"), nothing), "context is nil")
 	_, err := lease.Call[int](t.Context(), c, keys("k"), nil)
 	refused(err, "work is nil")
+	for _, unmade := range []*lease.Client{nil, {}} {
+		_, err := lease.Call(t.Context(), unmade, keys("k"), func(context.Context, *lease.Lease) (int, error) { return 0, nil })
+		refused(err, "did not come from New")
+	}
 
 	for text, opt := range map[string]lease.Option{
 		"100ms to 24h, not 99ms": lease.WithTTL(99 * time.Millisecond),
