@@ -36,7 +36,18 @@ func TestBadInputIsRefusedBeforeAnythingIsSent(t *testing.T) {
 	refused(err, "work is nil")
 	for _, unmade := range []*lease.Client{nil, {}} {
 		_, err := lease.Call(t.Context(), unmade, keys("k"), func(context.Context, *lease.Lease) (int, error) { return 0, nil })
-		refused(err, "did not come from New")
+		const text = "did not come from New"
+		refused(err, text)
+		_, err = unmade.Inspect(t.Context(), keys("k"))
+		refused(err, text)
+		var listErr error
+		for _, err := range unmade.List(t.Context()) {
+			listErr = err
+		}
+		refused(listErr, text)
+		_, err = unmade.Break(t.Context(), lease.Holder{})
+		refused(err, text)
+		refused(unmade.Close(), text)
 	}
 
 	for text, opt := range map[string]lease.Option{

@@ -68,12 +68,25 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	return c, nil
 }
 
+// validate refuses a nil or zero Client.
+func (c *Client) validate() error {
+	if c == nil || c.conn == nil {
+		return invalid("the Client did not come from New")
+	}
+	return nil
+}
+
 // Close cancels every waiter and lease with [ErrClosed], and waits up to 5 s
 // for work to return and for keys to be released. Work that is still running
 // then loses its lease, and Close's error matches [ErrLost]. If Redis did not
 // confirm a release, it matches [ErrUnavailable]. Either way those keys run
 // out within their TTL. Close is idempotent, and does not close the Redis client.
-func (c *Client) Close() error { return c.close() }
+func (c *Client) Close() error {
+	if err := c.validate(); err != nil {
+		return err
+	}
+	return c.close()
+}
 
 func (c *Client) shutDown() error {
 	grace, cancel := context.WithTimeout(context.Background(), closeGrace)

@@ -110,8 +110,8 @@ func alongWith(reason, workErr error) error {
 
 // acquire returns a lease, which then owns the call, or reports the refusal.
 func (c *Client) acquire(ctx context.Context, r request) (l *Lease, err error) {
-	if c == nil || c.conn == nil {
-		return nil, invalid("the Client did not come from New")
+	if err := c.validate(); err != nil {
+		return nil, err
 	}
 	var call *call
 	a := acquisition{client: c, limit: r.limit, began: time.Now()}

@@ -122,6 +122,9 @@ func (c *Client) query(ctx context.Context, r protocol.Request, keys []string) (
 }
 
 func (c *Client) usable(ctx context.Context) error {
+	if err := c.validate(); err != nil {
+		return err
+	}
 	switch {
 	case ctx == nil:
 		return invalid("the context is nil")
