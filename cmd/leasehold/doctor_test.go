@@ -65,11 +65,11 @@ func TestDoctorsAdviceMendsAnEmptyACL(t *testing.T) {
 	}
 	admin("ACL SETUSER app on >secret resetchannels")
 	url := "redis://app:secret@" + s.Addrs()[0]
-	tool(t, "redis://app:wrong@"+s.Addrs()[0], "doctor").expect(exitDenied, "FAIL  connection", "right user and password")
-	tool(t, "redis://app:wrong@"+s.Addrs()[0], "status").expect(exitDenied, "not permitted")
-	tool(t, url, "run", "k", "--", binary).expect(exitDenied, "not permitted")
+	tool(t, "redis://app:wrong@"+s.Addrs()[0], "doctor").expect(77, "FAIL  connection", "right user and password")
+	tool(t, "redis://app:wrong@"+s.Addrs()[0], "status").expect(77, "not permitted")
+	tool(t, url, "run", "k", "--", binary).expect(77, "not permitted")
 
-	output := tool(t, url, "doctor").expect(exitDenied, "FAIL  scripts", "FAIL  ACL", "warn  pub/sub", "skip  eviction    not permitted")
+	output := tool(t, url, "doctor").expect(77, "FAIL  scripts", "FAIL  ACL", "warn  pub/sub", "skip  eviction    not permitted")
 	for _, advice := range regexp.MustCompile(`mend: (ACL SETUSER.*)`).FindAllStringSubmatch(output, -1) {
 		admin(advice[1])
 	}
@@ -82,7 +82,7 @@ func TestDoctorsAdviceMendsAnEmptyACL(t *testing.T) {
 	admin("ACL SETUSER app -scan")
 	tool(t, url, "doctor").expect(0, "warn  ACL", "+scan")
 	admin("ACL SETUSER app resetkeys ~lease:l*")
-	tool(t, url, "doctor").expect(exitDenied, `"~lease:*"`)
+	tool(t, url, "doctor").expect(77, `"~lease:*"`)
 	expectOnlyFences(t, s)
 }
 
@@ -92,9 +92,9 @@ func TestDoctorFindsEvictionAndFullMemory(t *testing.T) {
 	rdb := s.Client(t)
 	tool(t, s.URL(), "doctor").expect(0, "warn  eviction", "maxmemory-policy noeviction")
 	must(t, rdb.ConfigSet(t.Context(), "maxmemory", "1gb").Err())
-	tool(t, s.URL(), "doctor").expect(exitFailure, "FAIL  eviction")
+	tool(t, s.URL(), "doctor").expect(1, "FAIL  eviction")
 	must(t, rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
-	tool(t, s.URL(), "doctor").expect(exitFailure, "FAIL  scripts", "raise maxmemory")
+	tool(t, s.URL(), "doctor").expect(1, "FAIL  scripts", "raise maxmemory")
 }
 
 func TestReplicasAreCountedAndRequired(t *testing.T) {
@@ -105,9 +105,9 @@ func TestReplicasAreCountedAndRequired(t *testing.T) {
 	tool(t, s.URL(), "doctor").expect(0, "1 online")
 	tool(t, s.URL(), "doctor", "--replicas", "1").expect(0, "ok    replicas")
 	tool(t, s.URL(), "run", "--replicas", "1", "b", "--", binary, "--help").expect(0)
-	tool(t, "redis://"+set.Replicas[0].Addr(), "doctor").expect(exitFailure, "this server is a replica")
-	short.expect(exitFailure, "FAIL  replicas", "1 of 2")
-	refused.expect(exitUnavailable, "1 of 2")
+	tool(t, "redis://"+set.Replicas[0].Addr(), "doctor").expect(1, "this server is a replica")
+	short.expect(1, "FAIL  replicas", "1 of 2")
+	refused.expect(69, "1 of 2")
 	expectOnlyFences(t, s)
 }
 
@@ -116,7 +116,7 @@ func TestDoctorNamesADeadShardAndChecksTheOthers(t *testing.T) {
 	s, cluster := testredis.NewCluster(t, 0)
 	dead := cluster.Primaries()[2]
 	dead.Kill()
-	output := tool(t, s.URL(), "doctor").expect(exitUnavailable, dead.Addr()+"\n  FAIL  connection")
+	output := tool(t, s.URL(), "doctor").expect(69, dead.Addr()+"\n  FAIL  connection")
 	if strings.Count(output, "ok    scripts") != 2 {
 		t.Error(output)
 	}
@@ -127,5 +127,5 @@ func TestSentinelsLeadToThePrimary(t *testing.T) {
 	s, _ := testredis.NewSentinel(t)
 	tool(t, s.URL(), "run", "k", "--", binary, "--redis", s.URL(), "status").expect(0, "\nk ")
 	tool(t, s.URL(), "doctor").expect(0, "ok    scripts", "0 failed")
-	tool(t, "redis://"+s.Addrs()[0], "doctor").expect(exitFailure, "this server is a Sentinel")
+	tool(t, "redis://"+s.Addrs()[0], "doctor").expect(1, "this server is a Sentinel")
 }

@@ -55,7 +55,7 @@ func TestTheCommandRunsUnderTheLeaseWithItsOwnInputOutputAndStatus(t *testing.T)
 		if !has("a") || !has("b") || !has("c") {
 			t.Errorf("holds %q", s.Keys(t))
 		}
-		script(t, s.URL(), "-n c", "").expect(exitBusy, `"c" is held by me`)
+		script(t, s.URL(), "-n c", "").expect(75, `"c" is held by me`)
 		script(t, s.URL(), "-n --prefix other: c", "").expect(0)
 		fmt.Fprintln(p.input, "this")
 		p.expect(7, "got this")
@@ -103,16 +103,16 @@ func TestWaitFlagsDecideWhenToGiveUp(t *testing.T) {
 	s := testredis.Mini(t)
 	l := hold(t, s, "me", "k")
 	for _, flags := range []string{"-n", "-w 0", "-w 0s", "--min-hold 1m", "--retry once"} {
-		script(t, s.URL(), flags+" k", "").expect(exitBusy, "(1 attempt)")
+		script(t, s.URL(), flags+" k", "").expect(75, "(1 attempt)")
 	}
-	tool(t, s.URL(), "run", "--retry", "constant 1ms attempts=3", "--min-hold", "1m", "k", "--", "true").expect(exitBusy, "(3 attempts)")
+	tool(t, s.URL(), "run", "--retry", "constant 1ms attempts=3", "--min-hold", "1m", "k", "--", "true").expect(75, "(3 attempts)")
 	script(t, s.URL(), "-n -E 9 k", "").expect(9, "busy")
 	if output := script(t, s.URL(), "-n -E 0 k", "echo ran").expect(0); output != "" {
 		t.Errorf("-E 0 said %q", output)
 	}
 	for _, flags := range []string{"-w 0.5", "-w 500ms --min-hold 1m"} {
 		began := time.Now()
-		script(t, s.URL(), flags+" k", "").expect(exitBusy)
+		script(t, s.URL(), flags+" k", "").expect(75)
 		if waited := time.Since(began); waited < 500*time.Millisecond {
 			t.Errorf("%s waited %v", flags, waited)
 		}
@@ -127,7 +127,7 @@ func TestWaitFlagsDecideWhenToGiveUp(t *testing.T) {
 func TestAMinimumHoldRunsAJobOnce(t *testing.T) {
 	testredis.Each(t, func(t *testing.T, s *testredis.Server) {
 		script(t, s.URL(), "--min-hold 1m a b", "exit 3").expect(3)
-		script(t, s.URL(), "--min-hold 1m a b", "exit 3").expect(exitBusy)
+		script(t, s.URL(), "--min-hold 1m a b", "exit 3").expect(75)
 	})
 }
 
@@ -152,7 +152,7 @@ func TestKeysOutliveASignalledCommand(t *testing.T) {
 		p.ready()
 		must(t, p.Process.Signal(sig))
 		p.output.await(t, "caught")
-		script(t, s.URL(), "-n k", "").expect(exitBusy)
+		script(t, s.URL(), "-n k", "").expect(75)
 		fmt.Fprintln(p.input)
 		if p.expect(5); has("k") {
 			t.Error("not released")
@@ -191,7 +191,7 @@ func TestAClosedOutputDoesNotStrandTheKeys(t *testing.T) {
 	must(t, r.Close())
 	p := script(t, s.URL(), "--max-hold .1 k", "trap 'sleep 0.2; exit' TERM; sleep 60 & wait")
 	p.Stderr = w
-	p.expect(exitLost)
+	p.expect(76)
 	expectOnlyFences(t, s)
 }
 
@@ -210,7 +210,7 @@ func TestALossKillsTheWholeGroupBeforeTheKeysRunOut(t *testing.T) {
 			t.Error("the key ran out first")
 		}
 		proxy.Heal()
-		p.expect(exitLost, "asked", "lease lost")
+		p.expect(76, "asked", "lease lost")
 	})
 }
 
@@ -219,7 +219,7 @@ func TestABrokenKeyEndsTheCommand(t *testing.T) {
 		p := script(t, s.URL(), "--ttl 2 a b", stubborn)
 		straggler := p.ready()
 		tool(t, s.URL(), "break", "b").expect(0)
-		if p.expect(exitLost, "asked", `"b" was deleted`); alive(straggler) {
+		if p.expect(76, "asked", `"b" was deleted`); alive(straggler) {
 			t.Error("the straggler lives")
 		}
 		expectOnlyFences(t, s)
@@ -229,7 +229,7 @@ func TestABrokenKeyEndsTheCommand(t *testing.T) {
 func TestALossFoundAtReleaseIsNotASuccess(t *testing.T) {
 	t.Parallel()
 	s := testredis.Mini(t)
-	tool(t, s.URL(), "run", "k", "--", binary, "--redis", s.URL(), "break", "k").expect(exitLost, "lease lost")
+	tool(t, s.URL(), "run", "k", "--", binary, "--redis", s.URL(), "break", "k").expect(76, "lease lost")
 }
 
 func TestAFailedReleaseKeepsTheCommandsStatus(t *testing.T) {
@@ -248,7 +248,7 @@ func TestKeysAreHeldUntilTheWholeGroupHasExited(t *testing.T) {
 	s := testredis.Mini(t)
 	p := script(t, s.URL(), "k", "exec 3<&0; (read x <&3; echo finished) & exit 3").start()
 	p.output.await(t, "the command has exited")
-	script(t, s.URL(), "-n k", "").expect(exitBusy)
+	script(t, s.URL(), "-n k", "").expect(75)
 	fmt.Fprintln(p.input)
 	p.expect(3, "finished")
 	expectOnlyFences(t, s)

@@ -52,7 +52,7 @@ func TestBreakDeletesOnlyLeaseholdsLocks(t *testing.T) {
 		hold(t, s, "worker-3", "a", "b", "c")
 		must(t, s.Client(t).Set(t.Context(), "lease:data", "x", 0).Err())
 		tool(t, s.URL(), "break", "a", "idle").expect(0, `broke "a", held by worker-3 with`, `"idle" is already free`)
-		tool(t, s.URL(), "break", "data", "b").expect(exitFailure, `"data" is not Leasehold's`, `broke "b"`)
+		tool(t, s.URL(), "break", "data", "b").expect(1, `"data" is not Leasehold's`, `broke "b"`)
 		if has := exists(t, s); has("a") || has("b") || !has("c") || !has("data") {
 			t.Errorf("left %q", s.Keys(t))
 		}
@@ -69,8 +69,8 @@ func TestKeysAndOwnersCannotDriveATerminal(t *testing.T) {
 		t.Errorf("the JSON does not give the keys back: %+v", r)
 	}
 	output := tool(t, s.URL(), "status").expect(0) + tool(t, s.URL(), "status", "--json").expect(0) +
-		tool(t, s.URL(), "run", "-n", hostile, "--", binary).expect(exitBusy) +
-		tool(t, s.URL(), "run", "--keys-from", hostile, "--", binary).expect(exitUsage) +
+		tool(t, s.URL(), "run", "-n", hostile, "--", binary).expect(75) +
+		tool(t, s.URL(), "run", "--keys-from", hostile, "--", binary).expect(64) +
 		tool(t, s.URL(), "break", hostile).expect(0)
 	if strings.ContainsAny(output, "\x1b\u009b\u202e\x7f\U000e0001") {
 		t.Errorf("%q", output)
@@ -99,7 +99,7 @@ func TestNothingHangsOnADeadServer(t *testing.T) {
 		}
 	}
 	for _, p := range running {
-		if output := p.expect(exitUnavailable); p.Args[2] != "doctor" && strings.Count(output, "\n") != 1 {
+		if output := p.expect(69); p.Args[2] != "doctor" && strings.Count(output, "\n") != 1 {
 			t.Errorf("%q says more or less than one line:\n%s", p.Args, output)
 		}
 	}
@@ -108,10 +108,10 @@ func TestNothingHangsOnADeadServer(t *testing.T) {
 func TestAClusterNodeIsNotTakenForASingleServer(t *testing.T) {
 	testredis.EachReal(t, func(t *testing.T, s *testredis.Server) {
 		if s.Kind != testredis.Cluster {
-			tool(t, "redis+cluster://"+s.Addrs()[0], "doctor").expect(exitUnavailable, "begin the URL with redis://")
+			tool(t, "redis+cluster://"+s.Addrs()[0], "doctor").expect(69, "begin the URL with redis://")
 			return
 		}
-		for line, code := range map[string]int{"status": exitUsage, "run k -- go": exitUsage, "doctor": exitFailure} {
+		for line, code := range map[string]int{"status": 64, "run k -- go": 64, "doctor": 1} {
 			tool(t, "redis://"+s.Addrs()[0], strings.Fields(line)...).expect(code, "redis+cluster://")
 		}
 	})

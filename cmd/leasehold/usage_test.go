@@ -37,7 +37,7 @@ func TestBadUsageIsNamedAndTouchesNothing(t *testing.T) {
 		for i := range args {
 			args[i] = strings.ReplaceAll(args[i], "CMD", binary)
 		}
-		tool(t, s.URL(), args...).expect(exitUsage, phrase)
+		tool(t, s.URL(), args...).expect(64, phrase)
 	}
 	if keys := s.Keys(t); len(keys) > 0 {
 		t.Errorf("wrote %q", keys)
@@ -69,7 +69,7 @@ func TestAServerThatEchoesAuthShowsNoPassword(t *testing.T) {
 	t.Parallel()
 	s := testredis.Real(t, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
 	for _, line := range []string{"status", "doctor", "run k -- go"} {
-		output := tool(t, "redis://:hunter2@"+s.Addrs()[0], strings.Fields(line)...).expect(exitUnavailable, "unknown command")
+		output := tool(t, "redis://:hunter2@"+s.Addrs()[0], strings.Fields(line)...).expect(69, "unknown command")
 		if strings.Contains(output, "hunter2") {
 			t.Errorf("%s: %s", line, output)
 		}
