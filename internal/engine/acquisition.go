@@ -177,7 +177,7 @@ func (a *acquisition) pause() {
 		return
 	}
 	a.watchForDeadlock()
-	a.client.store.Listen(a.client.lobby)
+	a.client.store.Listen(a.waiter.blocker.Key, a.client.lobby)
 	for {
 		signal, due := a.client.lobby.nextTurn(a.waiter, until)
 		if passed(due) || !a.client.await(signal, a.ctx.Done(), due) {

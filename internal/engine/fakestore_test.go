@@ -50,7 +50,7 @@ func (s *fakeStore) Send(ops []store.Op) *store.Flight {
 	return f
 }
 
-func (s *fakeStore) Listen(l store.Listener) {
+func (s *fakeStore) Listen(_ string, l store.Listener) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.listener = l

@@ -3,24 +3,27 @@ package redisstore
 import (
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
 )
 
 // Listen implements [store.Store].
-func (s *Store) Listen(l store.Listener) {
-	s.listen.Do(func() { s.conn.Subscribe(WakeChannel(s.prefix, s.clientID), &subscriber{store: s, listener: l}) })
+func (s *Store) Listen(key string, l store.Listener) {
+	s.listen.Do(func() { s.subscriber = &subscriber{store: s, channel: WakeChannel(s.prefix, s.clientID), listener: l} })
+	s.conn.Subscribe(key, s.subscriber.channel, s.subscriber)
 }
 
 type subscriber struct {
 	store    *Store
+	channel  string
 	listener store.Listener
-	deaf     bool // and the listener has been told
+	deaf     atomic.Bool // and the listener has been told
 }
 
 func (s *subscriber) Live() {
-	s.deaf = false
+	s.deaf.Store(false)
 	s.listener.Reconnected()
 }
 
@@ -57,8 +60,7 @@ func (s *subscriber) Message(payload string) {
 func (s *subscriber) Refused(err error) bool {
 	failure := Classify(err)
 	lasting := failure.Class != store.Passing
-	if lasting && !s.deaf {
-		s.deaf = true
+	if lasting && !s.deaf.Swap(true) {
 		s.listener.Deaf(failure)
 	}
 	return lasting

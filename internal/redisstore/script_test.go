@@ -330,7 +330,7 @@ func TestFencesPassEveryFloorAndEveryEarlierGrant(t *testing.T) {
 
 		// One run of the script makes these three grants.
 		notices := make(noticeBox, 3)
-		r.store.Listen(notices)
+		r.store.Listen("k", notices)
 		for _, key := range []string{"a", "b", "c"} {
 			r.queue(key, 0)
 		}

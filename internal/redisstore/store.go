@@ -28,7 +28,9 @@ type Store struct {
 	layout   atomic.Pointer[layout]
 	learning singleflight.Group
 	noMSETEX atomic.Bool
-	listen   sync.Once
+
+	listen     sync.Once
+	subscriber *subscriber
 }
 
 // New does no I/O. Closing the Store closes wire.

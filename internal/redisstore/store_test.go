@@ -15,6 +15,7 @@ import (
 // A oneNode is a Wire and its only Node. No replica ever confirms a write.
 type oneNode struct {
 	transport.Wire
+	transport.Node
 	clustered bool
 	script    func(keys []any) (reply any, err error) // for a run of one operation
 }

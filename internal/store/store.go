@@ -32,8 +32,10 @@ type Store interface {
 	Split(keys []string) []Part
 	// Send starts ops, which are the Flight's from here on. It blocks only for Request.Inline.
 	Send(ops []Op) *Flight
-	// Listen passes notices to l from now until Close. Only the first call counts.
-	Listen(l Listener)
+	// Listen passes notices to l, which must be the same in every call. It listens
+	// on the server that has key, which hands its keys only to clients that do.
+	// Keys move, so a waiter calls it before each pause.
+	Listen(key string, l Listener)
 	// Scan yields, a page at a time, the keys that may be locks. A key may come
 	// more than once. An error ends the sequence.
 	Scan(ctx context.Context) iter.Seq2[[]string, error]

@@ -129,6 +129,14 @@ func (n unmappedNode) ReadTimeout() time.Duration {
 	return max(n.wire.cluster.Options().ReadTimeout, 0)
 }
 
+func (n unmappedNode) Subscribe(ctx context.Context, channel string, live func(), message func(string)) error {
+	node, err := n.find(ctx)
+	if err != nil {
+		return err
+	}
+	return node.Subscribe(ctx, channel, live, message)
+}
+
 // RoundTrip leaves it to the cluster client to find the node. That would send
 // WAIT to the wrong one, which therefore needs the node's own client.
 func (n unmappedNode) RoundTrip(ctx context.Context, commands []Command) {

@@ -1,5 +1,5 @@
 // Package transport gets runs of one Lua script to the right server: it
-// coalesces them, routes them, follows redirections and keeps a subscription.
+// coalesces them, routes them, follows redirections and keeps subscriptions.
 // It knows nothing of leases. It sends again only what a server has refused to run.
 package transport
 
@@ -61,6 +61,7 @@ type Conn struct {
 	slotsKnown  atomic.Bool
 	slotLoads   singleflight.Group
 	idleWorkers chan *call
+	subscribed  sync.Map // the Nodes that have a subscription, as keys
 
 	mu    sync.Mutex
 	lanes map[laneID]*lane

@@ -179,7 +179,7 @@ func TestSubscriptionComesBackAtAPaceThatSuitsTheFailure(t *testing.T) {
 				}
 				return io.EOF
 			}
-			r.conn.Subscribe("channel", subscriberStub{c.lasting})
+			r.conn.Subscribe("k", "channel", subscriberStub{c.lasting})
 			time.Sleep(30 * time.Second)
 			if n := connections.Load(); n < c.least || n > c.most {
 				r.Errorf("%s: %d connections", name, n)

@@ -84,8 +84,8 @@ func (w fakeWire) RefreshSlots()                            { w.r.refreshes.Add(
 func (w fakeWire) NodeFor(string) (Node, error)             { return fakeNode{r: w.r, name: "A"}, nil }
 func (w fakeWire) NodeAt(addr string, _ Node) (Node, error) { return fakeNode{r: w.r, name: addr}, nil }
 
-func (w fakeWire) Subscribe(ctx context.Context, _ string, live func(), _ func(string)) error {
-	return w.r.subscribe(ctx, live)
+func (n fakeNode) Subscribe(ctx context.Context, _ string, live func(), _ func(string)) error {
+	return n.r.subscribe(ctx, live)
 }
 
 type fakeNode struct {

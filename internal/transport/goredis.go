@@ -5,24 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"os"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
-
-const pingAfter = 2 * time.Second
 
 // NewWire returns the Wire for a go-redis client, which stays the caller's.
 func NewWire(rdb redis.UniversalClient) (Wire, error) {
 	switch rdb := rdb.(type) {
 	case *redis.Client:
 		if rdb != nil {
-			return singleWire{common{rdb, rdb.Options().ReadTimeout}, newClientNode(rdb, nil)}, nil
+			return singleWire{common{rdb}, newClientNode(rdb, nil)}, nil
 		}
 	case *redis.ClusterClient:
 		if rdb != nil {
-			return &clusterWire{common: common{rdb, rdb.Options().ReadTimeout}, cluster: rdb, hooks: clusterHooks{cluster: rdb}, nodes: map[*redis.Client]*clientNode{}}, nil
+			return &clusterWire{common: common{rdb}, cluster: rdb, hooks: clusterHooks{cluster: rdb}, nodes: map[*redis.Client]*clientNode{}}, nil
 		}
 	case *redis.Ring:
 		return nil, errors.New("a *redis.Ring moves keys between servers and so grants them twice; use a *redis.Client or *redis.ClusterClient")
@@ -47,40 +43,7 @@ func (w singleWire) NodeAt(string, Node) (Node, error) { return w.node, nil }
 func (w singleWire) Close()                            { w.node.close() }
 
 // common is what every topology does through the caller's own client.
-type common struct {
-	rdb         redis.UniversalClient
-	readTimeout time.Duration
-}
-
-// Subscribe reads the connection directly, since PubSub.Channel hides both
-// reconnections and denials.
-func (w common) Subscribe(ctx context.Context, channel string, live func(), message func(string)) error {
-	sub := w.rdb.Subscribe(ctx, channel)
-	defer sub.Close()
-	defer context.AfterFunc(ctx, func() { _ = sub.Close() })()
-
-	patience := pingAfter
-	if w.readTimeout < 0 {
-		patience = noDeadline
-	}
-	for pinged := false; ; {
-		received, err := sub.ReceiveTimeout(ctx, patience)
-		quiet := errors.Is(err, os.ErrDeadlineExceeded)
-		if quiet && !pinged {
-			err = sub.Ping(ctx)
-		}
-		if err != nil {
-			return err
-		}
-		pinged = quiet
-		switch received := received.(type) {
-		case *redis.Subscription:
-			live()
-		case *redis.Message:
-			message(received.Payload)
-		}
-	}
-}
+type common struct{ rdb redis.UniversalClient }
 
 func (w common) Scan(ctx context.Context, pattern string) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {

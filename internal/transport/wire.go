@@ -19,9 +19,6 @@ type Wire interface {
 	// NodeAt returns the node that from has named in a redirection.
 	NodeAt(addr string, from Node) (Node, error)
 
-	// Subscribe serves one connection until it fails or ctx ends. It calls live
-	// each time that the server confirms the subscription.
-	Subscribe(ctx context.Context, channel string, live func(), message func(payload string)) error
 	// Scan yields, from every primary, pages of the string keys that match a
 	// glob. An error ends the sequence. It returns promptly once ctx ends.
 	Scan(ctx context.Context, pattern string) iter.Seq2[[]string, error]
@@ -36,6 +33,9 @@ type Node interface {
 	RoundTrip(ctx context.Context, commands []Command)
 	// ReadTimeout is how long RoundTrip waits for a reply, or 0 if for ever.
 	ReadTimeout() time.Duration
+	// Subscribe serves one connection until it fails or ctx ends. It calls live
+	// each time that the server confirms the subscription.
+	Subscribe(ctx context.Context, channel string, live func(), message func(payload string)) error
 }
 
 // A punctual Node can say that its next RoundTrip will return by ctx's deadline.

@@ -248,8 +248,8 @@ type restamping struct {
 	epoch time.Time
 }
 
-func (s *restamping) Listen(l store.Listener) {
-	s.Store.Listen(overhearing{l, func(n *store.Notice) { n.Stamp = time.Since(s.epoch) }})
+func (s *restamping) Listen(key string, l store.Listener) {
+	s.Store.Listen(key, overhearing{l, func(n *store.Notice) { n.Stamp = time.Since(s.epoch) }})
 }
 
 // skippingFirstRenewal fails the renewal that follows a notice, which leaves the lease to its usual schedule.
@@ -258,8 +258,8 @@ type skippingFirstRenewal struct {
 	handed sync.Map // by token
 }
 
-func (s *skippingFirstRenewal) Listen(l store.Listener) {
-	s.Store.Listen(overhearing{l, func(n *store.Notice) { s.handed.Store(n.Token, true) }})
+func (s *skippingFirstRenewal) Listen(key string, l store.Listener) {
+	s.Store.Listen(key, overhearing{l, func(n *store.Notice) { s.handed.Store(n.Token, true) }})
 }
 
 func (s *skippingFirstRenewal) Send(ops []store.Op) *store.Flight {

@@ -52,7 +52,8 @@ func formerReleaseWaits(w *world) {
 			w.command("PEXPIRE", alive, "2000")
 		}
 		w.outsiderGaveUp = w.now() + time.Second
-		_ = w.net.Link().Subscribe(ctx, helperMark+"wake:"+client, join, func(serial string) { // ends with ctx
+		node, _ := w.net.Link().NodeFor(lock)
+		_ = node.Subscribe(ctx, helperMark+"wake:"+client, join, func(serial string) { // ends with ctx
 			if serial == "1" && w.takeAsOutsider(keys[0]) {
 				w.outsiderGaveUp = 0
 				w.command("DEL", queue)

@@ -44,7 +44,9 @@ func Start(cluster bool) *Redis {
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	for i := range r.nodes {
-		r.nodes[i] = memredis.NewServer(memredis.Config{Cluster: cluster, OnPublish: r.publish})
+		r.nodes[i] = memredis.NewServer(memredis.Config{Cluster: cluster, OnPublish: func(channel, message string) int {
+			return r.publish(r.nodes[i], channel, message)
+		}})
 	}
 	return r
 }
@@ -166,14 +168,19 @@ func (r *Redis) subscribe(s *session, channel string) []any {
 	return []any{"subscribe", channel, int64(len(r.subscribers[s]))}
 }
 
-func (r *Redis) publish(channel, message string) {
+// publish reaches every node, and counts only the receivers on from.
+func (r *Redis) publish(from *memredis.Server, channel, message string) (receivers int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for s, channels := range r.subscribers {
 		if slices.Contains(channels, channel) {
 			s.send([]any{"message", channel, message})
+			if s.node == from {
+				receivers++
+			}
 		}
 	}
+	return receivers
 }
 
 // A session is one connection. Its replies queue up, since a pipe has no buffer.

@@ -54,12 +54,11 @@ func (s *Server) time([]string) any {
 	return []any{strconv.FormatInt(s.lastTime/1e6, 10), strconv.FormatInt(s.lastTime%1e6, 10)}
 }
 
-// publish counts no receivers, as when they are on other nodes of a cluster.
 func (s *Server) publish(args []string) any {
-	if s.config.OnPublish != nil {
-		s.config.OnPublish(args[0], args[1])
+	if s.config.OnPublish == nil {
+		return int64(0)
 	}
-	return int64(0)
+	return int64(s.config.OnPublish(args[0], args[1]))
 }
 
 func (s *Server) del(keys []string) any {

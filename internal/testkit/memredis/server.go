@@ -42,7 +42,7 @@ type Config struct {
 	Lua     *Interpreter     // may be shared, to save compiling; a new one if nil
 
 	// These are called while a command runs, and must not call the Server.
-	OnPublish func(channel, message string)
+	OnPublish func(channel, message string) (receivers int) // counts those on this node
 	OnWrite   func(Write)
 	OnChange  func(Value) // for strings only, and not when one runs out
 }

@@ -49,8 +49,16 @@ func (l *Link) Inject(f Faults) (heal func()) {
 	}
 }
 
-// Kill drops all traffic from now on. Requests that are on their way still arrive.
-func (l *Link) Kill() { l.Inject(Faults{DropRequests: 1, DropReplies: 1, DropMessages: 1}) }
+// Kill drops all traffic from now on, and ends the link's subscriptions, as the
+// death of its process would. Requests that are on their way still arrive.
+func (l *Link) Kill() {
+	l.Inject(Faults{DropRequests: 1, DropReplies: 1, DropMessages: 1})
+	for _, node := range l.network.nodes {
+		l.network.mu.Lock()
+		l.breakSubscriptions(node)
+		l.network.mu.Unlock()
+	}
+}
 
 // Pause holds back for d all that the client sends and receives, as if its
 // process were stopped. Its timers run on: a bubble has only one clock.

@@ -24,7 +24,7 @@ func (n *Node) newServer() *memredis.Server {
 	config := n.network.config
 	return memredis.NewServer(memredis.Config{
 		Cluster: config.Cluster, MSetEx: config.MSetEx, Lua: config.Lua, Now: n.Now,
-		OnPublish: n.network.publish, OnWrite: n.replicate, OnChange: n.noteChange,
+		OnPublish: n.publish, OnWrite: n.replicate, OnChange: n.noteChange,
 	})
 }
 
@@ -102,7 +102,7 @@ func (n *Node) replace(down time.Duration, cause Cause, survives func(arrival ti
 	}
 	n.cause = Command
 	for _, l := range n.network.links {
-		l.nodeWentDown(n)
+		l.breakSubscriptions(n)
 	}
 }
 

@@ -25,8 +25,9 @@ type message struct {
 }
 
 // Subscribe serves one connection until its node goes down or ctx ends.
-func (l *Link) Subscribe(ctx context.Context, channel string, live func(), deliver func(payload string)) error {
-	s, err := l.connect(ctx, channel)
+func (r route) Subscribe(ctx context.Context, channel string, live func(), deliver func(payload string)) error {
+	l := r.link
+	s, err := l.connect(ctx, r.node, channel)
 	if err != nil {
 		return err
 	}
@@ -58,11 +59,11 @@ func (l *Link) Subscribe(ctx context.Context, channel string, live func(), deliv
 	}
 }
 
-func (l *Link) connect(ctx context.Context, channel string) (*subscription, error) {
+func (l *Link) connect(ctx context.Context, node *Node, channel string) (*subscription, error) {
 	n := l.network
 	n.mu.Lock()
 	out := l.draw(func(f *Faults) (float64, float64) { return f.DropRequests, f.DelayRequests })
-	s := &subscription{node: n.nodes[l.random.IntN(len(n.nodes))], channel: channel, changed: make(chan struct{}, 1)}
+	s := &subscription{node: node, channel: channel, changed: make(chan struct{}, 1)}
 	out.takes += max(time.Until(l.pausedUntil), 0)
 	n.mu.Unlock()
 	if out.dropped {
@@ -120,12 +121,15 @@ func (s *subscription) signal() {
 	}
 }
 
-// publish is called by a running command, so with the mutex held.
-func (n *Network) publish(channel, payload string) {
-	for _, l := range n.links {
+// publish is called by a running command, so with the mutex held. It counts only n's own subscribers.
+func (n *Node) publish(channel, payload string) (receivers int) {
+	for _, l := range n.network.links {
 		for _, s := range l.subscriptions {
 			if s.channel != channel || s.broken {
 				continue
+			}
+			if s.node == n {
+				receivers++
 			}
 			fate := l.draw(func(f *Faults) (float64, float64) { return f.DropMessages, f.DelayMessages })
 			if fate.dropped {
@@ -140,10 +144,11 @@ func (n *Network) publish(channel, payload string) {
 			s.signal()
 		}
 	}
+	return receivers
 }
 
-// nodeWentDown is called with the mutex held.
-func (l *Link) nodeWentDown(node *Node) {
+// breakSubscriptions is called with the mutex held.
+func (l *Link) breakSubscriptions(node *Node) {
 	for _, s := range l.subscriptions {
 		if s.node == node {
 			s.broken = true

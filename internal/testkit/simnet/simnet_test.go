@@ -98,7 +98,8 @@ func TestMessagesKeepTheirOrderUnlessDelayed(t *testing.T) {
 			link.Inject(simnet.Faults{DelayMessages: delay, MaxDelay: time.Second})
 			var heard []string
 			go func() {
-				ended <- link.Subscribe(t.Context(), "c", func() {}, func(m string) { heard = append(heard, m) })
+				node, _ := link.NodeFor("c") // never fails
+				ended <- node.Subscribe(t.Context(), "c", func() {}, func(m string) { heard = append(heard, m) })
 			}()
 			time.Sleep(time.Second)
 			for i := range 10 {
