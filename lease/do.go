@@ -16,25 +16,22 @@ import (
 // under [Lease.Context].
 //
 // If the keys were not granted, work is not called and no key is left locked.
-// The error matches [ErrBusy] if the last attempt found a key taken, or
-// [ErrUnavailable] if Redis could not serve it. If ctx ended the wait, it
-// matches ctx's error as well.
+// The error matches [ErrNotGranted], and its cause: [ErrBusy] if the last
+// attempt found a key taken, or [ErrUnavailable] if Redis could not serve it.
+// If ctx ended the wait, it matches ctx's error as well.
 //
 // Otherwise Do returns work's error. If the lease was lost before the release,
 // the result matches [ErrLost], even if work returned nil, and it matches
 // [context.Canceled] only if ctx itself was cancelled. A release that Redis did
 // not confirm is logged and not returned, so that nobody repeats a finished
-// job.
-//
-// If work takes another lease, it may itself return ErrBusy. So the error alone
-// does not show that work never ran. To find that out, use [Call].
+// job. The result never matches ErrNotGranted, even if work returned the error
+// of another call.
 func (c *Client) Do(ctx context.Context, keys []string, work func(context.Context, *Lease) error, opts ...Option) error {
 	return c.do(ctx, engine.Call{Keys: keys}, work, opts)
 }
 
 // Call is [Client.Do] for work that returns a value. It returns that value even
-// with an error, and the zero value if work was never called. So work that
-// always returns true tells the caller whether it ran.
+// with an error, and the zero value if work was never called.
 func Call[T any](ctx context.Context, c *Client, keys []string, work func(context.Context, *Lease) (T, error), opts ...Option) (T, error) {
 	var value T
 	var keepValue func(context.Context, *Lease) error

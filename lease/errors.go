@@ -8,8 +8,12 @@ import (
 )
 
 // Test for these with [errors.Is]. An error that trying again cannot mend, such
-// as a wrong password or an ACL denial, matches none of them.
+// as a wrong password or an ACL denial, matches none but ErrNotGranted.
 var (
+	// ErrNotGranted matches the error of a call whose own work never ran, beside
+	// the cause: ErrBusy, ErrUnavailable, a cancel and so on. It never matches once
+	// the work has run, not even if the work returned an inner call's error.
+	ErrNotGranted = engine.ErrNotGranted
 	// ErrBusy means that someone else holds a key, or is ahead in line for it.
 	// [errors.As] gives a [*BusyError].
 	ErrBusy = engine.ErrBusy

@@ -8,10 +8,11 @@ import (
 )
 
 // A Lease is the right to a batch of keys, from when they are granted until
-// they are released or lost. It is safe for concurrent use.
+// they are released or lost. It is safe for concurrent use. A nil or zero Lease
+// has no keys, and has ended with [ErrInvalid].
 type Lease engine.Lease
 
-func (l *Lease) core() *engine.Lease { return (*engine.Lease)(l) }
+func (l *Lease) core() *engine.Lease { return (*engine.Lease)(l).OrInvalid() }
 
 // Context returns a context that is done when the lease ends. [context.Cause]
 // says why. Pass it, or the work's context, when you take another lease inside
@@ -58,7 +59,7 @@ func (l *Lease) Exclusive() bool { return l.core().Exclusive() }
 // The error matches [ErrLost] if the lease had been lost, or a key was no
 // longer its own. It matches [ErrUnavailable] if Redis did not confirm the
 // release, which then carries on in the background until the keys would have
-// run out. On the nil Lease of a failed Acquire, Release returns [ErrInvalid].
+// run out.
 func (l *Lease) Release() error { return l.core().Release() }
 
 // ReleaseKeys frees these keys now, and keeps the rest. Freeing the last key is

@@ -32,7 +32,7 @@ func (l *Lease) Run(work func(context.Context) error) (err error) {
 }
 
 func result(ctx context.Context, workErr, releaseErr error, closed bool) error {
-	err := workErr
+	err := without(ErrNotGranted, workErr) // which would be an inner call's
 	if closed && err != nil {
 		err = alongWith(ErrClosed, err)
 	}
@@ -40,8 +40,8 @@ func result(ctx context.Context, workErr, releaseErr error, closed bool) error {
 		return err
 	}
 	err = alongWith(releaseErr, err)
-	if errors.Is(err, context.Canceled) && !errors.Is(ctx.Err(), context.Canceled) {
-		return notCancelled{err}
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		return without(context.Canceled, err)
 	}
 	return err
 }
@@ -59,7 +59,7 @@ func alongWith(reason, workErr error) error {
 // Acquire returns a lease, or reports the refusal.
 func (c *Client) Acquire(ctx context.Context, call Call) (granted *Lease, err error) {
 	if err := c.validate(); err != nil {
-		return nil, err
+		return nil, notGranted{err}
 	}
 	var l *Lease
 	f := c.follow(ctx, call.Settings.Name)
@@ -70,7 +70,8 @@ func (c *Client) Acquire(ctx context.Context, call Call) (granted *Lease, err er
 	*a = acquisition{Settings: call.Settings, client: c, limit: call.Limit, busy: call.Busy, began: time.Now()}
 	defer func() { // also if a caller's BackOff panics
 		if granted == nil {
-			c.observe(f, Event{Kind: Refused, Name: a.Name, KeyCount: len(a.keys), Attempts: a.attempts, Waited: time.Since(a.began), Err: cmp.Or(err, errPanicked)})
+			err = notGranted{cmp.Or(err, errPanicked)}
+			c.observe(f, Event{Kind: Refused, Name: a.Name, KeyCount: len(a.keys), Attempts: a.attempts, Waited: time.Since(a.began), Err: err})
 		}
 		if granted == nil && l != nil {
 			c.endCall(l) // last, so that Close waits for the event

@@ -20,6 +20,7 @@ var (
 	ErrNested      = errors.New("lease: the caller already holds the key")
 	ErrInvalid     = errors.New("lease: invalid argument")
 	ErrClosed      = errors.New("lease: client is closed")
+	ErrNotGranted  = errors.New("lease: not granted")
 )
 
 var errPanicked = errors.New("lease: the call panicked")
@@ -53,14 +54,27 @@ func interruption(ctx context.Context) error {
 	return fmt.Errorf("%w: %w", err, cause)
 }
 
-// notCancelled matches all that its error does, except context.Canceled.
-type notCancelled struct{ error }
+// notGranted reads as its cause, and also matches ErrNotGranted.
+type notGranted struct{ error }
 
-func (e notCancelled) Is(target error) bool {
-	return target != context.Canceled && errors.Is(e.error, target)
+func (e notGranted) Is(target error) bool { return target == ErrNotGranted }
+func (e notGranted) Unwrap() error        { return e.error }
+
+// without returns an error that matches all that err does, except hidden.
+func without(hidden, err error) error {
+	if !errors.Is(err, hidden) {
+		return err
+	}
+	return hiding{err, hidden}
 }
 
-func (e notCancelled) As(target any) bool { return errors.As(e.error, target) }
+type hiding struct {
+	error
+	hidden error
+}
+
+func (e hiding) Is(target error) bool { return target != e.hidden && errors.Is(e.error, target) }
+func (e hiding) As(target any) bool   { return errors.As(e.error, target) }
 
 // Count returns "1 key" or "2 keys".
 func Count(n int, noun string) string {

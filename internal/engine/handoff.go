@@ -14,9 +14,7 @@ import (
 
 // Handoff ends the lease, and leaves its keys locked for the voucher's bearer.
 func (l *Lease) Handoff(within time.Duration) (voucher string, err error) {
-	switch err := l.validate(); {
-	case err != nil:
-		return "", err
+	switch {
 	case within < minTTL || within > maxTTL:
 		return "", Invalid("a hand-off must last from 100ms to 24h, not %v", within)
 	case l.settings.MinHold > 0:

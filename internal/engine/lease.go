@@ -64,6 +64,18 @@ func newLease(caller context.Context, c *Client, s *Settings, scoped bool, f *fo
 	return l
 }
 
+// OrInvalid returns l or, if l is nil or zero, a lease that has ended with ErrInvalid.
+func (l *Lease) OrInvalid() *Lease {
+	if l != nil && l.client != nil {
+		return l
+	}
+	err := Invalid("the Lease did not come from a successful call")
+	l = newLease(context.Background(), &Client{}, &Settings{}, false, nil)
+	l.cancelCall(err)
+	l.held, l.ended, l.releasing, l.released, l.releaseErr = l.call, true, true, true, err
+	return l
+}
+
 // start turns a grant into a lease. A scoped lease outlives the caller's
 // cancel; any other is released by it.
 func (l *Lease) start(a *acquisition, g *grant) {
@@ -144,13 +156,6 @@ func (l *Lease) Prefix() string { return l.client.prefix }
 
 // Exclusive reports whether the lease allows no other holder.
 func (l *Lease) Exclusive() bool { return l.settings.Permits <= 1 }
-
-func (l *Lease) validate() error {
-	if l == nil || l.client == nil {
-		return Invalid("the Lease did not come from a successful call")
-	}
-	return nil
-}
 
 // deadline returns the earliest deadline, and the part that has it, or nil for
 // the maximum hold. The caller holds mu.

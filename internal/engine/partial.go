@@ -55,9 +55,6 @@ func (l *Lease) withoutFreed(keys []string) []string {
 
 // ReleaseKeys frees keys, and keeps the rest.
 func (l *Lease) ReleaseKeys(keys ...string) error {
-	if err := l.validate(); err != nil {
-		return err
-	}
 	index := l.indexed()
 	if i := slices.IndexFunc(keys, func(key string) bool { return index.partOf[key] == nil }); i >= 0 {
 		return Invalid("%q is not a key of this lease", keys[i])

@@ -31,9 +31,6 @@ var errReleaseUnanswered = errors.New("no reply")
 
 // Release ends the lease, and then frees each key that still has its token.
 func (l *Lease) Release() error {
-	if err := l.validate(); err != nil {
-		return err
-	}
 	first, underWay := l.endForRelease()
 	if first {
 		l.finishRelease(l.release())

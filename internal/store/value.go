@@ -47,7 +47,7 @@ func ParseValue(text string) (Value, bool) {
 }
 
 // Token returns the value's token.
-func (v Value) Token() string { return string(v[:tokenLength]) }
+func (v Value) Token() string { return string(v[:min(len(v), tokenLength)]) }
 
 // Owner returns the label of a value from ParseValue.
 func (v Value) Owner() string { return string(v[tokenLength+1:]) }

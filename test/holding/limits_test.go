@@ -172,3 +172,17 @@ func TestKeysNameDoesNotDecideTheKindOfError(t *testing.T) {
 		}
 	}
 }
+
+func TestLeaseThatNoCallReturnedHasEndedWithErrInvalid(t *testing.T) {
+	for _, l := range []*lease.Lease{nil, {}} {
+		WantErr(t, l.Err(), lease.ErrInvalid)
+		WantErr(t, context.Cause(l.Context()), lease.ErrInvalid)
+		WantErr(t, l.Release(), lease.ErrInvalid)
+		WantErr(t, l.ReleaseKeys("k"), lease.ErrInvalid)
+		_, err := l.Handoff(time.Second)
+		WantErr(t, err, lease.ErrInvalid)
+		if !l.ValidUntil().IsZero() || l.Keys() != nil || l.Token() != "" || l.Fence() != 0 || l.Prefix() != "" {
+			t.Error("it claims to hold something")
+		}
+	}
+}
