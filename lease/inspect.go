@@ -26,8 +26,7 @@ func (c *Client) List(ctx context.Context) iter.Seq2[Holder, error] {
 	}
 }
 
-// A Waiter is a caller that stands in line for a key. If it runs Leasehold's
-// first release, which does not store them, Owner and KeyCount are zero.
+// A Waiter is a caller that stands in line for a key.
 type Waiter struct {
 	Owner    string
 	Waited   time.Duration // since it first stood in any line, by the server's clock

@@ -29,7 +29,7 @@ func probes() []probe {
 		{command: "set KEY x xx"}, {command: "get KEY"}, {command: "mget KEY"}, {command: "getrange KEY 0 0"},
 		{command: "exists KEY"}, {command: "type KEY"}, {command: "del KEY"}, {command: "pexpire KEY 1"}, {command: "pttl KEY"},
 		{command: "zadd KEY xx 0 x"}, {command: "zrem KEY x"}, {command: "zscore KEY x"},
-		{command: "zrange KEY 0 0"}, {command: "zrangebylex KEY - +"}, {command: "zremrangebyscore KEY 0 0"},
+		{command: "zrange KEY 0 0"},
 		{command: "psetex KEY 0 x", unless: "msetex 1 KEY x xx px 1"},
 		{command: "ping", onlyFor: "prompt wake-ups"},
 		{command: "scan 0 count 1", onlyFor: "status with no keys"},

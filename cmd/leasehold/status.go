@@ -17,9 +17,6 @@ import (
 	"github.com/leasehold/leasehold/lease"
 )
 
-// unnamedWaiter stands for a client of the first release, which puts no label in the line.
-const unnamedWaiter = "an older client"
-
 func newStatusCommand(srv *server) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [flags] [KEY...]",
@@ -61,7 +58,7 @@ func formatTable(locks []lock) string {
 		key := cell(l.key)
 		switch {
 		case l.reserved():
-			holders = append(holders, fmt.Sprintf("%s\t(reserved for %s)\t-", key, cmp.Or(cell(l.line[0].Owner), unnamedWaiter)))
+			holders = append(holders, fmt.Sprintf("%s\t(reserved for %s)\t-", key, cell(l.line[0].Owner)))
 		case l.state() == free:
 			holders = append(holders, key+"\t(free)\t-")
 		}
@@ -73,11 +70,7 @@ func formatTable(locks []lock) string {
 			holders = append(holders, fmt.Sprintf("%s\t%s\t%s", key, owner, timeLeft(h.TTL)))
 		}
 		for _, w := range l.line {
-			owner, keyCount := cell(w.Owner), strconv.Itoa(w.KeyCount)
-			if w.Owner == "" {
-				owner, keyCount = "("+unnamedWaiter+")", "-"
-			}
-			lines = append(lines, fmt.Sprintf("%s\t%s\t%s\t%s", key, owner, rounded(max(w.Waited, 0)), keyCount))
+			lines = append(lines, fmt.Sprintf("%s\t%s\t%s\t%d", key, cell(w.Owner), rounded(max(w.Waited, 0)), w.KeyCount))
 		}
 	}
 	text := align("KEY\tOWNER\tTIME LEFT", holders)

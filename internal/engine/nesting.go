@@ -76,7 +76,7 @@ func (a *acquisition) mayJump(holders []store.Holder) bool {
 	if i < 0 {
 		return false
 	}
-	if a.waiter != nil && a.waiter.outwaited(time.Now()) || a.suspect != nil && a.suspect.jumps.Load() {
+	if a.suspect != nil && a.suspect.jumps.Load() {
 		return true
 	}
 	for l := range a.outer.withOuter() {

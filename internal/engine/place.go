@@ -30,12 +30,11 @@ const (
 // A waiter stands behind the one key that last kept it out, and keeps its ticket
 // as it moves.
 type place struct {
-	batch        bool
-	ticket       store.Ticket
-	blocked      bool // it has been refused
-	blocker      store.Holder
-	blockedSince time.Time
-	first        bool // in the blocker's line
+	batch   bool
+	ticket  store.Ticket
+	blocked bool // it has been refused
+	blocker store.Holder
+	first   bool // in the blocker's line
 
 	moves         int // left before a batch reserves
 	patience      time.Duration
@@ -43,7 +42,6 @@ type place struct {
 	resting       bool      // it has given the reservation up, and the server has yet to hear
 
 	poll      time.Duration // nonzero while outsiders are about
-	legacy    bool
 	checkInAt time.Time
 }
 
@@ -53,12 +51,6 @@ func newPlace(batch bool) place {
 
 // reserves reports whether the waiter should stand in the lines of all its keys.
 func (p *place) reserves() bool { return p.batch && p.moves == 0 }
-
-// outwaited reports whether the waiter has stood long enough behind a reservation
-// that would not end by itself. Its owner may be waiting for this caller.
-func (p *place) outwaited(now time.Time) bool {
-	return p.blocker.Legacy && now.Sub(p.blockedSince) >= firstPatience
-}
 
 // lookAhead comes before each check-in. A batch whose patience has run out keeps
 // only its place behind the blocker, and reserves again once that has gone.
@@ -82,9 +74,6 @@ func (p *place) refused(now time.Time, by store.Holder, standing store.Standing,
 	if p.batch && !p.resting && (moved || passedOver) {
 		p.moves = max(p.moves-1, 0)
 	}
-	if !by.Same(p.blocker) {
-		p.blockedSince = now
-	}
 	p.blocked, p.blocker, p.first = true, by, standing.First
 	if !inLine {
 		p.checkInAt = now
@@ -99,9 +88,7 @@ func (p *place) refused(now time.Time, by store.Holder, standing store.Standing,
 	switch {
 	case !p.first:
 		p.poll = 0
-	case passedOver:
-		p.poll, p.legacy = quickestPoll, true
-	case foreign && retaken:
+	case passedOver || foreign && retaken:
 		p.poll = quickestPoll
 	case foreign: // slowly, since a crowd of pollers leaves the key free only for moments
 		p.poll = min(max(p.poll+p.poll/64, quickestPoll), slowForeignPoll)

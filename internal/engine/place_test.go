@@ -78,8 +78,8 @@ func TestFirstInLineWhoIsPassedOverCompetesWithOutsiders(t *testing.T) {
 	for _, first := range []bool{true, false} {
 		s := newStepper(false)
 		s.checkIn(heldBy("k", "x"), first)
-		if wait := s.checkIn(heldBy("k", "y"), true); s.legacy != first || (wait < 10*time.Millisecond) != first {
-			t.Errorf("first %v: it asks after %v, in the format 1 queue too: %v", first, wait, s.legacy)
+		if wait := s.checkIn(heldBy("k", "y"), true); (wait < 10*time.Millisecond) != first {
+			t.Errorf("first %v: it asks after %v", first, wait)
 		}
 	}
 }

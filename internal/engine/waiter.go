@@ -126,7 +126,7 @@ func (a *acquisition) declaration() store.Place {
 	w := a.waiter
 	return store.Place{
 		Service: w.service, KeyCount: len(a.keys), TTL: a.TTL, Ticket: w.ticket, Stamp: time.Since(w.lobby.epoch),
-		Moves: w.moves, Rest: w.resting, Jump: a.jumps, Legacy: w.legacy,
+		Moves: w.moves, Rest: w.resting, Jump: a.jumps,
 	}
 }
 

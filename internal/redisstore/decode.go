@@ -89,7 +89,7 @@ func newHolder(key string, fields []any) store.Holder {
 	h := store.Holder{Key: key, TTL: time.Duration(min(ms, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond}
 	switch kind {
 	case "reserved":
-		h.ReservedBy, h.Legacy = store.Entry(text), strings.TrimLeft(text, "0123456789") != text
+		h.ReservedBy = store.Entry(text)
 	case "string", "unfinished":
 		switch value, ours := store.ParseValue(text); {
 		case permits > 0:

@@ -112,10 +112,11 @@ func (s *Store) place(p store.Place) string {
 	text = append(strconv.AppendInt(text, int64(p.Ticket), 10), ' ')
 	text = append(strconv.AppendInt(text, int64(p.Stamp), 10), ' ')
 	text = strconv.AppendInt(text, int64(p.Moves), 10)
-	for i, set := range [...]bool{p.Rest, p.Jump, p.Legacy} {
-		if set {
-			text = append(text, "rjl"[i])
-		}
+	if p.Rest {
+		text = append(text, 'r')
+	}
+	if p.Jump {
+		text = append(text, 'j')
 	}
 	text = append(text, ' ')
 	if p.Service != 0 {

@@ -24,18 +24,18 @@ func newLayout(prefix string, cluster bool) *layout {
 	return &layout{prefix: prefix, helpers: make([]atomic.Pointer[[]any], 1)}
 }
 
-// helperKeys returns a slot's fence counter, its gate, and the two sets in which
-// format 1 clients wait.
+// helperKeys returns a slot's fence counter, its gate, and a key that is never written.
 func (l *layout) helperKeys(slot int) []any {
 	if l.helpers[slot].Load() == nil {
-		l.helpers[slot].Store(&[]any{l.numbered("fence", slot), l.gate(slot), l.numbered("queue", slot), l.numbered("alive", slot)})
+		gate := l.gate(slot)
+		l.helpers[slot].Store(&[]any{l.fence(slot), gate, gate + "."})
 	}
 	return *l.helpers[slot].Load()
 }
 
-// numbered puts a name in a slot by a suffix, which no brace in the prefix can spoil.
-func (l *layout) numbered(name string, slot int) string {
-	name = l.prefix + store.HelperMark + name
+// fence puts the counter in its slot by a suffix, which no brace in the prefix can spoil.
+func (l *layout) fence(slot int) string {
+	name := l.prefix + store.HelperMark + "fence"
 	if l.sharded {
 		return name + ":" + transport.LeastNumber(name+":", slot)
 	}
@@ -44,7 +44,7 @@ func (l *layout) numbered(name string, slot int) string {
 
 // counter names a slot's fence counter.
 func (l *layout) counter(slot int) store.Part {
-	return store.Part{Keys: []string{l.numbered("fence", slot)[len(l.prefix):]}, Slot: slot}
+	return store.Part{Keys: []string{l.fence(slot)[len(l.prefix):]}, Slot: slot}
 }
 
 // plainCounter names the fence counter of clients that know of no slots.

@@ -82,10 +82,9 @@ type Place struct {
 	Ticket   Ticket
 	Stamp    time.Duration // the client's clock as it sends this
 
-	Moves  int  // HandBatch: how many more times it may be overtaken; at 0 it stands in every key's line
-	Rest   bool // HandBatch: go back to one line, with one move left
-	Jump   bool // ignore other waiters
-	Legacy bool // also stand in the queue that format 1 clients read
+	Moves int  // HandBatch: how many more times it may be overtaken; at 0 it stands in every key's line
+	Rest  bool // HandBatch: go back to one line, with one move left
+	Jump  bool // ignore other waiters
 }
 
 // A Result is the outcome of an operation.

@@ -63,7 +63,6 @@ type Holder struct {
 	Foreign      string // the start of a string that another program wrote
 	Type         string // Redis's name for the key's type, unless it is a string
 	ReservedBy   Entry  // set if the key is free, but promised to this waiter
-	Legacy       bool   // that waiter is a format 1 client's, which never gives a reservation up
 }
 
 // KeysHeld counts the keys of holders, some of whom may share one.
@@ -85,7 +84,7 @@ func (h Holder) Same(other Holder) bool {
 	return h == other
 }
 
-// A Waiter stands in a key's line. Of a format 1 client's, only Waited is known.
+// A Waiter stands in a key's line.
 type Waiter struct {
 	Owner    string
 	Waited   time.Duration

@@ -301,16 +301,6 @@ func useEveryFeature(t *testing.T, set replicatedSet) {
 	Must(t, l.Release())
 	Must(t, Receive(t, waiter, Soon))
 
-	// A waiter that is passed over also joins the queue that format 1 clients read.
-	Must(t, admin.Set(t.Context(), Prefix+"k", "theirs", time.Minute).Err())
-	waiter = WaitFor(t, c, Keys("k"))
-	testredis.Eventually(t, Soon, "the waiter is in the older queue", func() bool {
-		Must(t, admin.Set(t.Context(), Prefix+"k", fmt.Sprint(time.Now()), time.Minute).Err())
-		return hasOlderQueue(t, admin, set)
-	})
-	Must(t, admin.Del(t.Context(), Prefix+"k").Err())
-	Must(t, Receive(t, waiter, Soon))
-
 	useSharing(t, c)
 
 	// More keys than one script takes, in more than one slot if there are slots.
@@ -331,11 +321,4 @@ func useEveryFeature(t *testing.T, set replicatedSet) {
 	if broke, err := c.Break(t.Context(), listed[0]); !broke {
 		t.Fatalf("Break did nothing: %v", err)
 	}
-}
-
-func hasOlderQueue(t *testing.T, admin redis.UniversalClient, set replicatedSet) bool {
-	if set.cluster == nil { // admin has selected the database
-		return admin.Exists(t.Context(), Prefix+"~leasehold:queue").Val() > 0
-	}
-	return len(set.primary.Admin().Keys(t.Context(), Prefix+"~leasehold:queue*").Val()) > 0
 }

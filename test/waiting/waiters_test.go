@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	. "github.com/leasehold/leasehold/internal/testkit/steps"
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
 	"github.com/leasehold/leasehold/lease"
@@ -49,19 +47,5 @@ func TestWaitersAreListedInOrderUntilTheyLeaveOrDie(t *testing.T) {
 
 		_, err := c.Waiters(t.Context(), "")
 		WantErr(t, err, lease.ErrInvalid)
-	})
-}
-
-func TestWaiterOfTheFirstReleaseIsListedWithoutAnOwner(t *testing.T) {
-	testredis.EachSingle(t, func(t *testing.T, s *Server) {
-		rdb, now := s.Client(t), time.Now()
-		for name, lapses := range map[string]time.Time{"live": now.Add(time.Minute), "dead": now.Add(-time.Second)} {
-			ticket := fmt.Sprint(now.UnixMicro(), "0123456789abcdef", name)
-			Must(t, rdb.ZAdd(t.Context(), Prefix+"~leasehold:queue", redis.Z{Member: "7:lease:k" + ticket}).Err())
-			Must(t, rdb.ZAdd(t.Context(), Prefix+"~leasehold:alive", redis.Z{Member: ticket, Score: float64(lapses.UnixMilli())}).Err())
-		}
-		if got := line(t, NewClient(t, s), "k"); got != "[, 0]" {
-			t.Errorf("the line is %s", got)
-		}
 	})
 }

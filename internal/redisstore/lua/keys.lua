@@ -4,7 +4,7 @@
 -- A demoted primary still answers reads. A write that changes nothing unmasks it.
 local function provePrimary()
   if mode ~= 'bare' then
-    call('DEL', GATE .. '.')
+    call('DEL', ABSENT)
   end
 end
 

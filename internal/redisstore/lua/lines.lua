@@ -9,9 +9,8 @@
 -- Most runs meet no waiter, so these functions are built on first use.
 local lines
 local function openLines()
-  local LIFE, GAP, LEGACY_ALIVE = '2000', 'gap', KEYS[4]
-  local legacy = call('EXISTS', LEGACY_QUEUE) > 0
-  local notices, legacyNotices, told, tickets = {}, {}, {}, 0
+  local LIFE, GAP = '2000', 'gap'
+  local notices, told, tickets = {}, {}, 0
   local deadBudget, grantBudget = 1000, 300 -- these bound how long one run takes
   lines = {}
 
@@ -39,30 +38,6 @@ local function openLines()
     notify(string.sub(entry, 2, 17), string.match(entry, '^%S+ %d+ %d+ (%S+)'))
   end
 
-  -- Format 1 clients wait in one set for the slot, as "<length>:<key><ticket>",
-  -- where a ticket is 16 digits of time, the client and a name for the waiter. A
-  -- second set scores each ticket with the millisecond at which it lapses.
-  local function legacyTicket(entry, ticket)
-    return digits(ticket) .. string.sub(entry, 2, 17) .. string.match(entry, '^%S+ %d+ %d+ (%S+)')
-  end
-
-  local function legacyHead(key, before)
-    local stem = #key .. ':' .. key
-    while legacy and deadBudget > 0 do
-      local found = call('ZRANGEBYLEX', LEGACY_QUEUE, '[' .. stem, '(' .. stem .. (before and digits(before) or ':'), 'LIMIT', '0', '1')[1]
-      if not found then
-        return
-      end
-      local ticket = string.sub(found, #stem + 1)
-      local left = (tonumber(call('ZSCORE', LEGACY_ALIVE, ticket)) or 0) - math.floor(now() / 1000)
-      if left > 0 then
-        return ticket, left
-      end
-      call('ZREM', LEGACY_QUEUE, found)
-      deadBudget = deadBudget - 1
-    end
-  end
-
   -- Returns the first live entry in key's line, its ticket, and its presence's name and text.
   local function head(key)
     while deadBudget > 0 do
@@ -86,7 +61,6 @@ local function openLines()
     if entry and (not ticket or rank < ticket) then
       return entry, call('PTTL', presence)
     end
-    return legacyHead(key, ticket)
   end
 
   -- Lists the positions of the keys that may have a line.
@@ -97,7 +71,7 @@ local function openLines()
       for i = from, to do
         names[#names + 1] = GATE .. ':' .. keys[i]
       end
-      local left = (legacy or first == last) and 32 or call('EXISTS', unpack(names))
+      local left = first == last and 32 or call('EXISTS', unpack(names))
       for i = from, to do
         if left == 0 then
           break
@@ -114,10 +88,7 @@ local function openLines()
     call('PEXPIRE', GATE .. ':' .. key, life)
   end
 
-  local function exit(key, entry, ticket)
-    if legacy and ticket then
-      call('ZREM', LEGACY_QUEUE, #key .. ':' .. key .. legacyTicket(entry, ticket))
-    end
+  local function exit(key, entry)
     return call('ZREM', GATE .. ':' .. key, entry) > 0
   end
 
@@ -172,7 +143,7 @@ local function openLines()
       hand(keys, entry, presence, stamp)
       call('DEL', presence)
       for _, other in ipairs(moves == 0 and keys or {key}) do
-        exit(other, entry, ticket)
+        exit(other, entry)
       end
       for _, other in ipairs(moves == 0 and sharing(entry) and keys or {}) do
         serve(other, false, true)
@@ -182,7 +153,7 @@ local function openLines()
       call('SET', presence, stamp .. ' ' .. (moves - 1) .. ' ' .. list, 'KEEPTTL')
       if moves > 1 then
         enter(keys[blocker], entry, ticket, LIFE)
-        return exit(key, entry, ticket)
+        return exit(key, entry)
       end
       for _, other in ipairs(keys) do
         enter(other, entry, ticket, LIFE)
@@ -200,15 +171,11 @@ local function openLines()
       if held and not (shared and shares.admits(key, valueOf(entry))) then
         return
       end
-      local older = entry ~= GAP and legacyHead(key, ticket)
       local service = entry and string.sub(entry, 1, 1)
       local moved = false
-      if entry == GAP or older or grantBudget <= 0 or service == 'w' or service == 'a' then
+      if entry == GAP or grantBudget <= 0 or service == 'w' or service == 'a' then
         if entry == GAP then
           entry = call('ZRANGE', GATE .. ':' .. key, '1', '1')[1]
-        end
-        if older and not quiet then
-          legacyNotices[older] = true
         end
         if entry and not quiet then
           wake(entry)
@@ -216,7 +183,7 @@ local function openLines()
       elseif service == 'k' then
         grantBudget = grantBudget - 1
         hand({key}, entry, presence, text)
-        exit(key, entry, ticket)
+        exit(key, entry)
         moved, held = shared, true
       elseif service == 'b' then
         grantBudget = grantBudget - 2
@@ -234,7 +201,7 @@ local function openLines()
     local ticket, stamp, moves, flags, start = string.match(text, '^(%d+) (%d+) (%d+)(%l*) (.*)')
     return {
       value = value, ticket = ticket ~= '0' and tonumber(ticket) or nil, stamp = stamp, moves = tonumber(moves),
-      rest = string.find(flags, 'r'), jump = string.find(flags, 'j'), legacy = string.find(flags, 'l'),
+      rest = string.find(flags, 'r'), jump = string.find(flags, 'j'),
       service = string.sub(start, 1, 1), entry = start ~= '' and start .. ' ' .. value or nil,
     }
   end
@@ -266,15 +233,6 @@ local function openLines()
     end
     for i = first, last do
       enter(KEYS[i], place.entry, place.ticket, life)
-    end
-    if place.legacy and first == last then
-      local ticket = legacyTicket(place.entry, place.ticket)
-      call('ZADD', LEGACY_QUEUE, '0', #KEYS[first] .. ':' .. KEYS[first] .. ticket)
-      call('ZADD', LEGACY_ALIVE, digits(math.floor(now() / 1000) + tonumber(LIFE)), ticket)
-      call('ZREMRANGEBYSCORE', LEGACY_ALIVE, '-inf', digits(math.floor(now() / 1000)))
-      call('PEXPIRE', LEGACY_QUEUE, LIFE)
-      call('PEXPIRE', LEGACY_ALIVE, LIFE)
-      legacy = true
     end
     call('SET', GATE, '', 'PX', LIFE)
     gateOpen = true
@@ -315,7 +273,7 @@ local function openLines()
     lines.join(moves > 0 and blocker or first, moves > 0 and blocker or last, place, LIFE, place.stamp .. ' ' .. moves .. ' ' .. table.concat(list))
     local flag = lines.firstFlag(KEYS[blocker], place)
     for i = first, returning and moves > 0 and last or 0 do
-      if i ~= blocker and exit(KEYS[i], place.entry, place.ticket) then
+      if i ~= blocker and exit(KEYS[i], place.entry) then
         serve(KEYS[i], false, call('EXISTS', KEYS[i]) > 0)
       end
     end
@@ -325,7 +283,7 @@ local function openLines()
   -- Takes place out of the keys' lines.
   function lines.leave(first, last, place)
     for _, i in ipairs(lined(KEYS, first, last)) do
-      exit(KEYS[i], place.entry, place.ticket)
+      exit(KEYS[i], place.entry)
     end
     if place.service == 'b' then
       call('DEL', presenceOf(place.entry))
@@ -337,7 +295,7 @@ local function openLines()
   function lines.pass(first, last, gap)
     for _, i in ipairs(lined(KEYS, first, last)) do
       local key, held = KEYS[i], call('EXISTS', KEYS[i]) > 0
-      if gap ~= '0' and not held and head(key) and not legacyHead(key) then -- a format 1 waiter would not be woken after it
+      if gap ~= '0' and not held and head(key) then
         call('SET', presenceOf(GAP, key), '', 'PX', gap)
         call('ZADD', GATE .. ':' .. key, '0', GAP)
       end
@@ -351,29 +309,21 @@ local function openLines()
 
   function lines.has(first, last, entry)
     for _, i in ipairs(lined(KEYS, first, last)) do
-      if call('ZSCORE', GATE .. ':' .. KEYS[i], entry) or legacy and call('ZSCORE', LEGACY_QUEUE, #KEYS[i] .. ':' .. KEYS[i] .. entry) then
+      if call('ZSCORE', GATE .. ':' .. KEYS[i], entry) then
         return true
       end
     end
   end
 
-  -- Returns {microseconds waited, entry} for each live waiter. A format 1
-  -- client's entry is empty.
+  -- Returns {microseconds waited, entry} for each live waiter.
   function lines.list(key)
-    local found, present, listed = {}, {}, {}
-    local line, stem = call('ZRANGE', GATE .. ':' .. key, '0', '-1', 'WITHSCORES'), #key .. ':' .. key
+    local found, present = {}, {}
+    local line = call('ZRANGE', GATE .. ':' .. key, '0', '-1', 'WITHSCORES')
     for i = 1, #line, 2 do
       local presence = presenceOf(line[i], key)
       present[presence] = present[presence] or call('EXISTS', presence)
       if line[i] ~= GAP and present[presence] > 0 then
         found[#found + 1] = {now() - tonumber(line[i + 1]), line[i]}
-        listed[legacy and legacyTicket(line[i], tonumber(line[i + 1]))] = true
-      end
-    end
-    for _, member in ipairs(call('ZRANGEBYLEX', LEGACY_QUEUE, '[' .. stem, '(' .. stem .. ':')) do
-      local ticket = string.sub(member, #stem + 1)
-      if not listed[ticket] and (tonumber(call('ZSCORE', LEGACY_ALIVE, ticket)) or 0) > now() / 1000 then
-        found[#found + 1] = {now() - tonumber(string.sub(ticket, 1, 16)), ''}
       end
     end
     return found
@@ -383,9 +333,6 @@ local function openLines()
   function lines.publish()
     local function publish(client, text)
       redis.pcall('PUBLISH', string.match(FENCE, '^(.*)fence') .. 'wake:' .. client, text)
-    end
-    for ticket in pairs(legacyNotices) do
-      publish(string.sub(ticket, 17, 32), string.sub(ticket, 33))
     end
     for client, texts in pairs(notices) do
       publish(client, table.concat(texts, '\n'))

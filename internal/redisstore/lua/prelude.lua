@@ -1,14 +1,16 @@
 -- The script's arguments, its clock and its fences. The files in this folder
 -- are one script, joined in the order that encode.go gives.
 --
--- KEYS: four helper keys, then each operation's keys.
+-- KEYS: the slot's fence counter and gate, a key that never exists, and then each
+-- operation's keys. Redis refuses a script that names a missing key in a
+-- half-moved slot, where the keys that this one does not name would be unsafe.
 -- ARGV: the verb, the mode, then five fields for each operation: its key count,
 -- value, milliseconds, detail and place. The mode is "msetex" or "set", for how
 -- to write a batch, or "bare", for a run without the helper keys.
 
 local call, KEYS, ARGV = redis.call, KEYS, ARGV
 local verb, mode = ARGV[1], ARGV[2]
-local FENCE, GATE, LEGACY_QUEUE = KEYS[1], KEYS[2], KEYS[3]
+local FENCE, GATE, ABSENT = KEYS[1], KEYS[2], KEYS[3]
 
 -- Concatenation rounds a time in microseconds, and so does %d on a 32-bit server.
 local function digits(n)

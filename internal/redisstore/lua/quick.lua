@@ -8,14 +8,14 @@ local gateOpen
 local function contested(first, last)
   if mode == 'bare' then
     return false
-  elseif gateOpen == nil and #KEYS > 5 then
-    gateOpen = redis.pcall('EXISTS', GATE, LEGACY_QUEUE) ~= 0
+  elseif gateOpen == nil and #KEYS > 4 then
+    gateOpen = redis.pcall('EXISTS', GATE) ~= 0
   end
-  return gateOpen ~= false and (first < last or redis.pcall('EXISTS', GATE .. ':' .. KEYS[first], LEGACY_QUEUE) ~= 0)
+  return gateOpen ~= false and (first < last or redis.pcall('EXISTS', GATE .. ':' .. KEYS[first]) ~= 0)
 end
 
 -- The next operation's fields begin at ARGV[field], and its keys follow KEYS[done].
-local replies, field, done = {}, 3, mode == 'bare' and 0 or 4
+local replies, field, done = {}, 3, mode == 'bare' and 0 or 3
 while ARGV[field] == '1' do
   local key, value, ms = KEYS[done + 1], ARGV[field + 1], ARGV[field + 2]
   if verb == 'take' and ARGV[field + 3] == '0' and not string.find(value, '\n', 1, true)

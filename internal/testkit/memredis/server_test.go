@@ -19,8 +19,7 @@ import (
 
 func TestMain(m *testing.M) { testredis.Main(m) }
 
-// In a form, a word in lower case stands for one of its choices. The set "lex"
-// keeps all its scores at 0, since ZRANGEBYLEX is undefined otherwise.
+// In a form, a word in lower case stands for one of its choices.
 var (
 	forms = []string{
 		"GET key", "MGET key key key", "DEL key key", "EXISTS key key", "TYPE key", "PTTL key",
@@ -28,8 +27,7 @@ var (
 		"SET key text PX ttl GET", "SET key text KEEPTTL", "SET key text NX XX", "PSETEX key ttl text", "PEXPIRE key ttl", "GETRANGE key start end",
 		"MSETEX 2 key text key text NX PX ttl",
 		"ZADD key score text score text", "ZADD key NX score text", "ZADD key XX score text", "ZCARD key", "ZSCORE key text",
-		"ZREM key text text", "ZRANGE key index index", "ZRANGE key index index WITHSCORES", "ZREMRANGEBYSCORE key limit limit",
-		"ZADD lex 0 text 0 text", "ZREM lex text", "ZRANGEBYLEX lex bound bound", "ZRANGEBYLEX lex bound bound LIMIT start index",
+		"ZREM key text text", "ZRANGE key index index", "ZRANGE key index index WITHSCORES",
 		"PUBLISH key text",
 	}
 	choices = map[string][]string{
@@ -40,8 +38,6 @@ var (
 		"end":   {"-1", "0", "4", "299"},
 		"index": {"0", "1", "2", "-1", "-2", "-9", "9"},
 		"score": {"0", "1", "2.5", "1798321098000123"},
-		"limit": {"-inf", "+inf", "0", "(0", "1", "(2.5", "1798321098000123"},
-		"bound": {"-", "+", "[m", "(m", "[ma", "(mb", "[n", "m"},
 	}
 )
 

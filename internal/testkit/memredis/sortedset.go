@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"sort"
 	"strconv"
 	"strings"
 )
@@ -123,72 +122,6 @@ func zrange(z *sortedSet, args []string) any {
 		return err
 	}
 	return list(z.members[from:to], withScores)
-}
-
-func zrangebylex(z *sortedSet, args []string) any {
-	from, okFrom := z.lexBound(args[0], '(')
-	to, okTo := z.lexBound(args[1], '[')
-	if !okFrom || !okTo {
-		return Error("ERR min or max not valid string range item")
-	}
-	found := z.members[from:max(from, to)]
-	if limit := args[2:]; len(limit) > 0 {
-		if len(limit) != 3 || !strings.EqualFold(limit[0], "LIMIT") {
-			return errSyntax
-		}
-		offset, err1 := strconv.Atoi(limit[1])
-		count, err2 := strconv.Atoi(limit[2])
-		if err1 != nil || err2 != nil || offset < 0 {
-			return errInteger
-		}
-		found = found[min(offset, len(found)):]
-		if count >= 0 {
-			found = found[:min(count, len(found))]
-		}
-	}
-	return list(found, false)
-}
-
-// lexBound counts the members below bound, and its equal too if bound begins with passEqual.
-func (z *sortedSet) lexBound(bound string, passEqual byte) (position int, valid bool) {
-	switch {
-	case bound == "-":
-		return 0, true
-	case bound == "+":
-		return len(z.members), true
-	case bound == "" || bound[0] != '(' && bound[0] != '[':
-		return 0, false
-	}
-	return sort.Search(len(z.members), func(i int) bool {
-		order := strings.Compare(z.members[i].name, bound[1:])
-		return order > 0 || order == 0 && bound[0] != passEqual
-	}), true
-}
-
-func zremrangebyscore(z *sortedSet, args []string) any {
-	low, err1 := scoreBound(args[0], math.Inf(1))
-	high, err2 := scoreBound(args[1], math.Inf(-1))
-	if err1 != nil || err2 != nil {
-		return errFloat
-	}
-	var names []string
-	for _, m := range z.members[z.position(member{score: low}):] {
-		if m.score > high {
-			break
-		}
-		names = append(names, m.name)
-	}
-	return zrem(z, names)
-}
-
-// scoreBound makes an exclusive bound inclusive, by the least step inwards.
-func scoreBound(bound string, inwards float64) (float64, error) {
-	number, exclusive := strings.CutPrefix(bound, "(")
-	score, err := strconv.ParseFloat(number, 64)
-	if exclusive {
-		score = math.Nextafter(score, inwards)
-	}
-	return score, err
 }
 
 func list(members []member, withScores bool) []any {
