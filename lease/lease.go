@@ -27,10 +27,6 @@ func (l *Lease) Err() error { return l.core().Err() }
 // renewed first. For a lease that has ended, it returns when it ended. After a
 // lease is lost for want of renewal, its keys stay locked for another fifth of
 // the TTL, which is the work's time to stop.
-//
-// A lease that had to wait may start with at most 2 s on its keys, until its
-// first renewal. ValidUntil then sends that renewal and waits for it, which
-// takes one round trip.
 func (l *Lease) ValidUntil() time.Time { return l.core().ValidUntil() }
 
 // Keys returns a copy of the keys, as the caller named them and in that order,

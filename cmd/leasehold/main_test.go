@@ -136,7 +136,7 @@ func expectOnlyFences(t *testing.T, s *testredis.Server, except ...string) {
 		})
 	}
 	for _, key := range others() {
-		if !strings.Contains(key, "~leasehold:line") {
+		if !strings.Contains(key, "~leasehold:turn") {
 			t.Errorf("%q was left behind", key)
 		}
 	}

@@ -100,12 +100,12 @@ func TestStatusSaysForWhomAKeyIsReserved(t *testing.T) {
 }
 
 func TestAReservedKeyIsStillFreeInJSON(t *testing.T) {
-	locks := []lock{{key: "k", line: []lease.Waiter{{Waited: time.Second}}}}
+	locks := []lock{{key: "k", line: []lease.Waiter{{Owner: "next", Waited: time.Second, KeyCount: 2}}}}
 	r := parseStatus(t, formatJSON(locks))
 	if r[0].State != "free" || !r[0].Reserved || r[0].Owner != "" || r[0].TTL != nil || r[0].Waiters[0].Waited != 1000 {
 		t.Errorf("got %+v", r)
 	}
-	expectMatch(t, formatTable(locks), `KEY.*\nk +\(reserved for an older client\) +-\n\nKEY.*\nk +\(an older client\) +1s +-`)
+	expectMatch(t, formatTable(locks), `KEY.*\nk +\(reserved for next\) +-\n\nKEY.*\nk +next +1s +2`)
 }
 
 func TestBreakTakesFromASharedKeyOnlyTheHoldersChosen(t *testing.T) {

@@ -106,9 +106,9 @@ type holderRecord struct {
 }
 
 type waiterRecord struct {
-	Owner    string `json:"owner,omitempty"`
+	Owner    string `json:"owner"`
 	Waited   int64  `json:"waited_ms"`
-	KeyCount int    `json:"key_count,omitempty"`
+	KeyCount int    `json:"key_count"`
 }
 
 func recordOf(l lock) keyRecord {

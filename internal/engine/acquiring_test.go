@@ -101,41 +101,31 @@ func TestLeaseOverSeveralSlotsFirstRaisesEveryCounterToItsFence(t *testing.T) {
 	})
 }
 
-func TestHandedKeyLastsFromTheCheckInUntilItsFirstRenewal(t *testing.T) {
-	for _, renewed := range []bool{false, true} {
-		withRig(t, func(r *rig) {
-			time.Sleep(time.Minute)
-			checkedIn, a := time.Now(), r.ask(queueing(), "k")
-			checkIn := refuse(r.next(store.Take), 1)
-			time.Sleep(checkInEvery / 2)
-			r.handOver(checkIn, 7)
-			l := a.ended(nil)
-			time.Sleep(firstRenewalAfter)
-			renewal, granted := r.next(store.Renew), time.Now()
-			if l.Fence() != 7 || l.Token() != checkIn.Value.Token() || renewal.TTL != testTTL {
-				r.Errorf("fence %d, token %s, renewed for %v", l.Fence(), l.Token(), renewal.TTL)
-			}
-			if !renewed {
-				r.wantLossAt(l, checkedIn.Add(store.PresenceLife*4/5))
-				return
-			}
-			time.AfterFunc(time.Millisecond, func() { renewal.End(store.Result{}) })
-			if got := l.ValidUntil().Sub(granted); got != trusted {
-				r.Errorf("as the work starts, the lease is valid for %v", got)
-			}
-			r.wantLossAt(l, granted.Add(trusted))
-		})
-	}
+func TestHandedKeyLastsItsWholeTTLFromTheCheckIn(t *testing.T) {
+	withRig(t, func(r *rig) {
+		time.Sleep(time.Minute)
+		checkedIn, a := time.Now(), r.ask(queueing(), "k")
+		checkIn := refuse(r.next(store.Take), 1)
+		time.Sleep(checkInEvery / 2)
+		r.handOver(checkIn, 7)
+		l := a.ended(nil)
+		if got := l.ValidUntil().Sub(checkedIn); l.Fence() != 7 || l.Token() != checkIn.Value.Token() || got != trusted {
+			r.Errorf("fence %d, token %s, valid for %v", l.Fence(), l.Token(), got)
+		}
+		time.Sleep(testTTL / 4)
+		r.expect() // it needs no early renewal
+		r.wantLossAt(l, checkedIn.Add(trusted))
+	})
 }
 
 func TestNoticeAloneGrantsNothingIfItIsStaleOrReplicasMustConfirm(t *testing.T) {
 	brief, replicated := queueing(), queueing()
-	brief.TTL, replicated.Replicas = checkInEvery/2, 1
+	brief.TTL, replicated.Replicas = time.Second, 1
 	for _, settings := range []Settings{brief, replicated} {
 		withRig(t, func(r *rig) {
 			a := r.ask(settings, "k")
 			checkIn := refuse(r.next(store.Take), 1)
-			time.Sleep(brief.TTL * 4 / 5)
+			time.Sleep(brief.TTL / 10)
 			r.handOver(checkIn, 7)
 			take := r.next(store.Take)
 			if take.Value != checkIn.Value || take.Replicas != settings.Replicas {
@@ -177,6 +167,34 @@ func TestWaiterThatGivesUpReleasesWhatItMayHaveBeenHanded(t *testing.T) {
 		a.ended(ErrBusy)
 		if leave := r.expectRollback(checkIn); leave.Place.Service != checkIn.Place.Service {
 			r.Errorf("the release names the place %+v", leave.Place)
+		}
+	})
+}
+
+func TestWaiterThatGivesUpKeepsTryingToLeaveWhileAGrantCouldLast(t *testing.T) {
+	withRig(t, func(r *rig) {
+		a := r.ask(queueing(), "k")
+		checkIn := refuse(r.next(store.Take), 1)
+		r.expect()
+		a.cancel()
+		for range testTTL / maxReleasePause {
+			endAll(r.sent(), store.Result{Err: io.EOF})
+			time.Sleep(maxReleasePause)
+		}
+		r.expectRollback(checkIn).End(store.Result{})
+	})
+}
+
+func TestWaiterThatIsRefusedByItsOwnGrantGivesItBack(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.ask(queueing(), "k1", "k2")
+		refuse(r.next(store.Take), 5)
+		time.Sleep(checkInEvery)
+		checkIn := r.next(store.Take)
+		checkIn.End(store.Result{Holders: []store.Holder{{Key: "k2", Token: checkIn.Value.Token(), TTL: testTTL}}, Standing: store.Standing{Ticket: 5, Moves: 8}})
+		r.expectRollback(checkIn).End(store.Result{})
+		if again := r.next(store.Take); again.Value == checkIn.Value || again.Place.Ticket != 5 {
+			r.Errorf("it asks again as %q, with ticket %d", again.Value, again.Place.Ticket)
 		}
 	})
 }

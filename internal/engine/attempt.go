@@ -14,18 +14,19 @@ var (
 	errTooSlow     = errors.New("no reply in time for the TTL")
 )
 
+// freshShare divides the TTL. A grant that may be older than that is extended before its work starts.
+const freshShare = 10
+
 // A grant is an attempt's claim on keys. It becomes a lease only if every
 // request was answered in time. A token that has been rolled back is never used
 // again, so no late rollback can touch a later grant.
 type grant struct {
 	value  store.Value
-	sent   time.Time     // the keys last from here,
-	life   time.Duration // for at least this long
+	sent   time.Time // the keys last for the TTL from here
 	fence  int64
 	keys   []string
 	parts  []store.Part
 	handed bool // by a release
-	unseen bool // only a notice told of it, so life may be short and partly spent
 
 	writes []*store.Flight // to roll back
 }
@@ -52,7 +53,7 @@ func (a *acquisition) attempt(scheduled bool) outcome {
 	}
 
 	g := &a.grant
-	*g = grant{sent: time.Now(), life: a.TTL, keys: a.keys, parts: a.parts}
+	*g = grant{sent: time.Now(), keys: a.keys, parts: a.parts}
 	if w.hands() {
 		g.value = w.value
 	} else {
@@ -90,11 +91,11 @@ func (a *acquisition) accept(n store.Notice) *grant {
 	if n.Fence == 0 || a.Replicas > 0 {
 		return nil
 	}
-	sent, life := a.client.lobby.epoch.Add(n.Stamp), min(a.TTL, store.PresenceLife)
-	if passed(sent.Add(life/2)) || sent.Before(a.waiter.refusedAt) { // or a later take found the keys gone
+	sent := a.client.lobby.epoch.Add(n.Stamp)
+	if passed(sent.Add(a.TTL/freshShare)) || sent.Before(a.waiter.refusedAt) { // or a later take found the keys gone
 		return nil
 	}
-	return &grant{value: a.waiter.value, sent: sent, life: life, fence: n.Fence, keys: a.keys, parts: a.parts, handed: true, unseen: true}
+	return &grant{value: a.waiter.value, sent: sent, fence: n.Fence, keys: a.keys, parts: a.parts, handed: true}
 }
 
 // write sends a request that takes keys for g.

@@ -15,28 +15,13 @@ func endAll(ops []*store.Op, r store.Result) {
 	}
 }
 
-func TestHandedKeyIsTrustedNoLongerThanItLasts(t *testing.T) {
-	for _, ttl := range []time.Duration{store.PresenceLife / 4, testTTL} {
-		withRig(t, func(r *rig) {
-			settings := queueing()
-			settings.TTL = ttl
-			checkedIn, a := time.Now(), r.ask(settings, "k")
-			r.handOver(refuse(r.next(store.Take), 1), 7)
-			l := a.ended(nil)
-			time.Sleep(firstRenewalAfter)
-			r.next(store.Renew).End(store.Result{Err: io.EOF})
-			r.wantLossAt(l, checkedIn.Add(min(ttl, store.PresenceLife)*4/5))
-		})
-	}
-}
-
 func TestGrantThatNoWaiterOrLeaseClaimsIsGivenBack(t *testing.T) {
 	withRig(t, func(r *rig) {
 		a := r.ask(queueing(), "k")
 		token := refuse(r.next(store.Take), 1).Value.Token()
 		time.Sleep(checkInEvery)
 		r.next(store.Take).End(store.Result{Fence: 8, Standing: store.Standing{Handed: true}})
-		l, late := a.ended(nil), store.Notice{Token: token, Fence: 7, Key: "k"}
+		l, late := a.ended(nil), store.Notice{Token: token, Fence: 7, Keys: []string{"k"}}
 		r.notify(late)
 		r.expect() // the key is the lease's
 
@@ -194,7 +179,6 @@ func TestHandedKeyThatWasHeldForAWhileIsLeftToOutsiders(t *testing.T) {
 		r.handOver(refuse(r.next(store.Take), 1), 7)
 		l := a.ended(nil)
 		time.Sleep(outsiderPeriod)
-		r.next(store.Renew).End(store.Result{})
 		go func() { _ = l.Release() }()
 		if r.next(store.Release).Gap == 0 {
 			r.Error("it goes straight to the next in line")

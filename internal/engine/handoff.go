@@ -84,7 +84,7 @@ func (a *acquisition) resume() outcome {
 	if g.value == "" {
 		g.value = a.newValue()
 	}
-	g.sent, g.life, g.keys = time.Now(), a.TTL, a.keys
+	g.sent, g.keys = time.Now(), a.keys
 	swap := store.Request{Verb: store.Swap, Value: g.value, Former: a.voucher, TTL: a.TTL}
 	if len(a.keys) > 1 { // replicas need confirm only the next step, which writes this key again
 		f, out := a.exchange(store.Ops(swap, a.client.store.Split([]string{slices.Min(a.keys)})...), g.sent)

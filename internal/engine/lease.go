@@ -33,14 +33,12 @@ type Lease struct {
 	granted  time.Time
 	waited   time.Duration
 	attempts int
-	queued   bool          // the lobby knows its token
-	handed   bool          // by the last holder's release
-	firm     chan struct{} // if set, closed once the keys have their whole TTL
+	queued   bool // the lobby knows its token
+	handed   bool // by the last holder's release
 
 	// safeFor is a time since the grant before which no deadline falls. Deadlines
 	// only move forward, so Err need not look at every part each time.
 	safeFor atomic.Int64
-	firming atomic.Bool
 	index   atomic.Pointer[keyIndex]
 
 	mu          sync.Mutex
@@ -87,23 +85,17 @@ func (l *Lease) start(a *acquisition, g *grant) {
 	if l.scoped {
 		l.held.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.call.Context))
 	}
-	if g.unseen {
-		l.firm = make(chan struct{})
-	}
 	l.observe(Acquired, nil)
 	for i, part := range g.parts {
 		p := &l.parts[i]
 		p.lease, p.Part = l, part
-		p.item = c.watchdog.Watch(p, g.life, g.sent)
+		p.item = c.watchdog.Watch(p, a.TTL, g.sent)
 	}
 	if a.MaxHold > 0 {
 		l.triggers = append(l.triggers, time.AfterFunc(a.MaxHold, l.checkClock).Stop)
 	}
 	if !l.scoped && l.caller.Done() != nil {
 		l.triggers = append(l.triggers, context.AfterFunc(l.caller, l.releaseSoon))
-	}
-	if g.unseen {
-		l.triggers = append(l.triggers, time.AfterFunc(firstRenewalAfter, l.firmUp).Stop)
 	}
 	l.started = true
 	l.mu.Unlock()
@@ -129,13 +121,6 @@ func (l *Lease) Err() error {
 
 // ValidUntil returns the deadline, or when the lease ended.
 func (l *Lease) ValidUntil() time.Time {
-	if l.firm != nil {
-		l.firmUp()
-		select {
-		case <-l.firm:
-		case <-l.held.Done():
-		}
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	until, _ := l.deadline()

@@ -34,8 +34,8 @@ func newLobby(s store.Store, deaf func(error)) *lobby {
 	return &lobby{store: s, epoch: time.Now(), deaf: deaf, waiters: map[string]*waiter{}, parties: map[string]*party{}}
 }
 
-// Notice implements [store.Listener]. An entry outlives its waiter if leaving
-// failed and others share its presence. What it is handed goes straight back.
+// Notice implements [store.Listener]. An entry can outlive its waiter, as when
+// it leaves while its slot is moving. What it is handed goes straight back.
 func (l *lobby) Notice(n store.Notice) {
 	l.mu.Lock()
 	w, known := l.waiters[n.Token]
@@ -46,8 +46,8 @@ func (l *lobby) Notice(n store.Notice) {
 		w.alert()
 	}
 	l.mu.Unlock()
-	if !known && n.Key != "" {
-		l.store.Send(store.Ops(store.Request{Verb: store.Release, Value: store.ValueOf(n.Token, "")}, l.store.Split([]string{n.Key})...))
+	if !known && n.Keys != nil {
+		l.store.Send(store.Ops(store.Request{Verb: store.Release, Value: store.ValueOf(n.Token, "")}, l.store.Split(n.Keys)...))
 	}
 }
 

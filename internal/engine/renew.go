@@ -36,27 +36,14 @@ func (c *Client) renewDue(_ context.Context, due []watchdog.Renewal[*heldPart]) 
 	c.store.Send(ops)
 }
 
-// firstRenewalAfter spares the briefest holds, which are those of the busiest
-// keys, a renewal that they do not need.
-const firstRenewalAfter = 10 * time.Millisecond
-
-// firmUp asks, once, for the whole TTL of keys that a release handed over.
-func (l *Lease) firmUp() {
-	if l.Err() == nil && !l.firming.Swap(true) {
-		ops := make([]store.Op, 1)
-		l.parts[0].prepare(&ops[0], watchdog.Renewal[*heldPart]{})
-		l.client.store.Send(ops)
-	}
-}
-
 func (p *heldPart) prepare(op *store.Op, r watchdog.Renewal[*heldPart]) {
-	l, sent := p.lease, time.Now()
+	l := p.lease
 	op.Request = store.Request{Verb: store.Renew, Value: l.value, TTL: l.settings.TTL, Replicas: l.settings.Replicas, Caller: &l.caller}
-	op.Part, op.Notify = p.current(), func(op *store.Op) { p.renewed(op, r, sent) }
+	op.Part, op.Notify = p.current(), func(op *store.Op) { p.renewed(op, r) }
 	p.renewal.Store(op)
 }
 
-func (p *heldPart) renewed(op *store.Op, r watchdog.Renewal[*heldPart], sent time.Time) {
+func (p *heldPart) renewed(op *store.Op, r watchdog.Renewal[*heldPart]) {
 	p.renewal.CompareAndSwap(op, nil)
 	l := p.lease
 	for _, key := range append(op.Missing, op.Gone) {
@@ -70,13 +57,6 @@ func (p *heldPart) renewed(op *store.Op, r watchdog.Renewal[*heldPart], sent tim
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p.lastErr = op.Err
-	if op.Err == nil && l.firm != nil && !isClosed(l.firm) {
-		if l.checkClockLocked(); !l.ended {
-			p.item.Stop()
-			p.item = l.client.watchdog.Watch(p, l.settings.TTL, sent)
-			close(l.firm)
-		}
-	}
 	// Tries come fast, and for every part: one report a renewal period is enough.
 	if age := time.Since(l.granted); op.Err != nil && !l.ended && age >= l.quietUntil {
 		l.quietUntil = age + l.settings.TTL/3
@@ -94,9 +74,6 @@ func (p *heldPart) unrenewed() error {
 	l, why := p.lease, "no reply came, or this process was paused"
 	if p.lastErr != nil {
 		why = p.lastErr.Error()
-	}
-	if l.firm != nil && !isClosed(l.firm) {
-		return fmt.Errorf("%w: %q was handed over by its last holder, and its first renewal did not come in time: %s", ErrLost, p.currentLocked().Keys[0], why)
 	}
 	return fmt.Errorf("%w: %q was not renewed within 80%% of its %v TTL: %s", ErrLost, p.currentLocked().Keys[0], l.settings.TTL, why)
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
@@ -53,11 +54,17 @@ func (c *Client) undoOnLanding(f *store.Flight, undo store.Request, life time.Du
 // written returns the parts where f may have left a lock, or a place in line.
 func written(f *store.Flight, locksOnly bool) (parts []store.Part) {
 	for i := range f.Ops {
-		if op := &f.Ops[i]; op.Unknown() || op.Fence > 0 || op.Verb == store.Swap || !locksOnly && op.Standing.Ticket != 0 {
+		if op := &f.Ops[i]; op.Unknown() || op.Fence > 0 || op.Verb == store.Swap || refusedByItself(op) || !locksOnly && op.Standing.Ticket != 0 {
 			parts = append(parts, op.Part)
 		}
 	}
 	return parts
+}
+
+// refusedByItself reports whether a waiter has been handed keys that its take
+// could not claim: one of them has since been deleted, or their slot is moving.
+func refusedByItself(op *store.Op) bool {
+	return slices.ContainsFunc(op.Holders, func(h store.Holder) bool { return h.Token == op.Value.Token() })
 }
 
 func (a *acquisition) pursueRollback(deadline time.Time) bool {

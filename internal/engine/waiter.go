@@ -16,8 +16,7 @@ const (
 	// candidatesQueued is how many lines a DoSome stands in. It polls the rest.
 	candidatesQueued = 64
 
-	// leavePatience bounds the wait for a waiter's entries to be removed. They
-	// lapse by themselves.
+	// leavePatience bounds a caller's wait for its entries to be removed.
 	leavePatience = time.Second
 )
 
@@ -53,6 +52,8 @@ func newWaiter(a *acquisition) *waiter {
 	switch {
 	case a.limit > 0:
 		w.service, w.coversAll = store.WakeForAny, len(a.keys) <= candidatesQueued
+	case a.MinHold > 0: // a late notice has its keys given back, which would end the hold
+		w.service = store.WakeForAll
 	case len(a.keys) == 1:
 		w.service = store.HandKey
 		if a.outer == nil { // a nested caller may have to jump, which is its own business
@@ -243,7 +244,11 @@ func (a *acquisition) departure() *release {
 		return nil
 	}
 	r := a.client.newRelease(store.Request{Verb: store.Release, Value: w.value, Place: a.declaration()}, w.stands, store.PresenceLife)
-	r.optional = true
+	if w.service.Hands() {
+		r.giveUpAt = r.giveUpAt.Add(a.TTL)
+	} else {
+		r.optional = true
+	}
 	return &r
 }
 

@@ -106,9 +106,17 @@ func TestOnlyAWholeNoticeGrants(t *testing.T) {
 	var heard recorder
 	s := &Store{prefix: "p:"}
 	s.layout.Store(newLayout(s.prefix, false))
-	(&subscriber{store: s, listener: &heard}).Message("single 6 1 5\np:a\nb\nwoken\ngranted 7 1500\nno-stamp 7\nbad-fence x 1\nhuge 99999999999999999999 1")
-	want := []store.Notice{{Token: "single", Fence: 6, Stamp: 1, Key: "a\nb"}, {Token: "woken"}, {Token: "granted", Fence: 7, Stamp: 1500}, {Token: "no-stamp"}, {Token: "bad-fence"}, {Token: "huge"}}
-	if !slices.Equal(heard.notices, want) {
+	for _, message := range []string{
+		"single 6 1 5\np:a\nb\nwoken\nbatch 7 1500 3 4\np:ap:bc", "",
+		"no-keys 7 1500", "bad-fence x 1 3\np:a", "huge 99999999999999999999 1 3\np:a", "cut-short 7 1 4\np:a", "negative 7 1 -1\np:a",
+	} {
+		(&subscriber{store: s, listener: &heard}).Message(message)
+	}
+	want := []store.Notice{
+		{Token: "single", Fence: 6, Stamp: 1, Keys: []string{"a\nb"}}, {Token: "woken"},
+		{Token: "batch", Fence: 7, Stamp: 1500, Keys: []string{"a", "bc"}}, {Token: "no-keys"},
+	}
+	if !reflect.DeepEqual(heard.notices, want) {
 		t.Errorf("heard %+v, want %+v", heard.notices, want)
 	}
 }

@@ -57,9 +57,10 @@ func (l *layout) fits(p store.Part) bool {
 	return !l.learned || p.Slot != 0 || !slices.ContainsFunc(p.Keys, func(key string) bool { return transport.Slot(l.prefix+key) != 0 })
 }
 
-// gate needs a hash tag, since the script makes longer names from it.
+// gate needs a hash tag, since the script makes longer names from it. Its name is
+// not "line", where clients of format 2 wait: their script grants keys for only 2 s.
 func (l *layout) gate(slot int) string {
-	name := l.prefix + store.HelperMark + "line"
+	name := l.prefix + store.HelperMark + "turn"
 	if !l.sharded {
 		return name
 	}

@@ -27,31 +27,35 @@ func (s *subscriber) Live() {
 	s.listener.Reconnected()
 }
 
-// Message takes one notice from each line: a token, and for a grant its fence
-// and stamp. A single key's grant adds the length of the key, which follows.
+// Message takes one notice from each line: a token, and for a grant its fence, its
+// stamp and the length of each key. Those keys follow, run together on a line of their own.
 func (s *subscriber) Message(payload string) {
 	for payload != "" {
 		var line string
 		line, payload, _ = strings.Cut(payload, "\n")
-		var numbers [3]int64
 		token, rest, _ := strings.Cut(line, " ")
-		count := 0
-		for ; rest != "" && count < len(numbers); count++ {
-			var field string
-			var err error
-			field, rest, _ = strings.Cut(rest, " ")
-			if numbers[count], err = strconv.ParseInt(field, 10, 64); err != nil {
-				break
+		var numbers []int64
+		for field := range strings.FieldsSeq(rest) {
+			number, err := strconv.ParseInt(field, 10, 64)
+			if err != nil {
+				return
 			}
+			numbers = append(numbers, number)
 		}
 
 		n := store.Notice{Token: token}
-		// Under learned slots the fence comes from another counter, so the waiter must ask.
-		if count >= 2 && !s.store.layout.Load().learned {
-			n.Fence, n.Stamp = numbers[0], time.Duration(numbers[1])
-		}
-		if length := numbers[2]; length > 0 && length <= int64(len(payload)) {
-			n.Key, payload = strings.TrimPrefix(payload[:length], s.store.prefix), strings.TrimPrefix(payload[length:], "\n")
+		if len(numbers) > 2 {
+			for _, length := range numbers[2:] {
+				if length < 1 || length > int64(len(payload)) {
+					return
+				}
+				n.Keys, payload = append(n.Keys, strings.TrimPrefix(payload[:length], s.store.prefix)), payload[length:]
+			}
+			payload = strings.TrimPrefix(payload, "\n")
+			// Under learned slots the fence comes from another counter, so the waiter must ask.
+			if !s.store.layout.Load().learned {
+				n.Fence, n.Stamp = numbers[0], time.Duration(numbers[1])
+			}
 		}
 		s.listener.Notice(n)
 	}

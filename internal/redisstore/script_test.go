@@ -16,16 +16,19 @@ const scriptTTL = time.Minute
 // string of keys is one key.
 type scriptRig struct {
 	*testing.T
-	server *simnet.Network
-	store  *Store
+	server  *simnet.Network
+	store   *Store
+	notices noticeBox
 }
 
 func withScript(t *testing.T, test func(*scriptRig)) {
 	for _, hasMSETEX := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			server := simnet.New(simnet.Config{MSetEx: hasMSETEX})
-			r := &scriptRig{T: t, server: server, store: New(server.Link(), "")}
+			r := &scriptRig{T: t, server: server, store: New(server.Link(), ""), notices: make(noticeBox, 100)}
 			defer r.store.Close()
+			r.store.Listen("k", r.notices)
+			time.Sleep(time.Second / 10) // for the subscription
 			test(r)
 		})
 	}
@@ -85,7 +88,7 @@ func (r *scriptRig) wantHeld(keys string, take store.Request, atLeast time.Durat
 func (r *scriptRig) wantNoLines() {
 	r.Helper()
 	for _, key := range r.server.Keys() {
-		if strings.Contains(key, "line:") {
+		if strings.Contains(key, "turn:") {
 			r.Errorf("somebody still stands in %s", key)
 		}
 	}
@@ -251,14 +254,46 @@ func TestAttemptIsUnfinishedUntilItIsConfirmed(t *testing.T) {
 	})
 }
 
-func TestKeyIsHandedOverBrieflyAndOnce(t *testing.T) {
+func TestKeysAreHandedOverOnceAndForTheirWholeTTL(t *testing.T) {
+	for _, keys := range []string{"a", "ab"} {
+		withScript(t, func(r *scriptRig) {
+			release := r.hold("a")
+			waiter := r.queue(keys, 8)
+			release()
+			r.wantHeld(keys, waiter, scriptTTL-time.Second)
+			r.wantNoLines()
+			if n := <-r.notices; n.Token != waiter.Value.Token() || strings.Join(n.Keys, "") != keys {
+				r.Errorf("the notice is %+v", n)
+			}
+		})
+	}
+}
+
+func TestWaiterThatIsNotSubscribedKeepsItsTurnOnlyWhileItIsPresent(t *testing.T) {
+	for _, keys := range []string{"a", "ab"} {
+		withScript(t, func(r *scriptRig) {
+			deaf := &scriptRig{T: r.T, store: New(r.server.Link(), "")}
+			defer deaf.store.Close()
+			release := r.hold("a")
+			deaf.queue(keys, 8)
+			release()
+			if got := r.do(newTake(), "a"); got.Fence != 0 || got.Holders[0].ReservedBy == "" {
+				r.Errorf("a later take ended as %+v, want a reservation", got)
+			}
+			time.Sleep(store.PresenceLife + time.Millisecond)
+			r.hold("ab")
+		})
+	}
+}
+
+func TestReleasedTokenIsHandedNothing(t *testing.T) {
 	withScript(t, func(r *scriptRig) {
-		release := r.hold("k")
+		r.hold("k")
 		waiter := r.queue("k", 0)
-		release()
-		r.wantHeld("k", waiter, 0)
-		r.wantNoLines()
-		time.Sleep(store.PresenceLife)
+		r.server.Erase("k")
+		waiter.Place = store.Place{Jump: true} // as in a half-moved slot, the grant passes the line by
+		r.do(waiter, "k")
+		r.do(store.Request{Verb: store.Release, Value: waiter.Value}, "k")
 		r.hold("k")
 	})
 }
@@ -329,15 +364,12 @@ func TestFencesPassEveryFloorAndEveryEarlierGrant(t *testing.T) {
 		grows(r.do(newTake(), "d").Fence)
 
 		// One run of the script makes these three grants.
-		notices := make(noticeBox, 3)
-		r.store.Listen("k", notices)
 		for _, key := range []string{"a", "b", "c"} {
 			r.queue(key, 0)
 		}
-		time.Sleep(time.Second / 10) // for the subscription
 		r.do(store.Request{Verb: store.Release, Value: take.Value}, "abc")
-		for range cap(notices) {
-			grows((<-notices).Fence)
+		for range 3 {
+			grows((<-r.notices).Fence)
 		}
 		grows(r.do(newTake(), "e").Fence)
 

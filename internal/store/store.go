@@ -13,8 +13,7 @@ const (
 	// a few milliseconds, and stays far below Lua's limit for unpack.
 	PartKeys = 1000
 
-	// PresenceLife is how long a check-in keeps a waiter in line. It is also the
-	// longest that a key handed to a waiter lasts without a renewal.
+	// PresenceLife is how long a check-in keeps a waiter in line.
 	PresenceLife = 2 * time.Second
 
 	// LongestReplicaWait bounds how long an operation waits for its replicas.
@@ -64,11 +63,10 @@ type Listener interface {
 
 // A Notice tells the waiter that stands in line under Token to check in or, if
 // Fence is above 0, that a release has handed it its keys. Those last for its
-// TTL or PresenceLife, whichever is less, from when the check-in that carried
-// Stamp was sent.
+// TTL, from when the check-in that carried Stamp was sent.
 type Notice struct {
 	Token string
 	Fence int64
 	Stamp time.Duration
-	Key   string // set if a single key was handed over
+	Keys  []string // those that were handed over
 }

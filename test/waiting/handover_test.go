@@ -13,18 +13,15 @@ import (
 	"github.com/leasehold/leasehold/lease"
 )
 
-// grantTTL is the longest that a key handed to a waiter lasts without a renewal.
-const grantTTL = 2 * time.Second
-
 // listeningClient is a ProxiedClient whose subscription is live.
 func listeningClient(t *testing.T, s *Server, opts ...lease.ClientOption) (*lease.Client, *faultproxy.Proxy) {
 	t.Helper()
 	c, link := ProxiedClient(t, s, opts...)
-	subscriptions := link.Count(Verb("subscribe"))
+	listeners := Listeners(t, s)
 	l := Hold(t, c, Keys("k"))
 	next := WaitFor(t, c, Keys("k"))
 	WaitForQueue(t, s, 1)
-	testredis.Eventually(t, Soon, "a subscription", func() bool { return subscriptions() > 0 })
+	WaitForListeners(t, s, listeners+1)
 	Must(t, errors.Join(l.Release(), Receive(t, next, Soon)))
 	WaitForQueue(t, s, 0)
 	return c, link
@@ -57,12 +54,10 @@ func granted(t *testing.T, result <-chan acquired) *lease.Lease {
 	return got.Lease
 }
 
-// wantHandedOver checks that "k" is locked, and only briefly.
+// wantHandedOver checks that "k" is locked, though its holder has released it.
 func wantHandedOver(t *testing.T, s *Server) {
 	t.Helper()
-	if left := s.Client(t).PTTL(t.Context(), Prefix+"k").Val(); left <= 0 || left > grantTTL {
-		t.Fatalf("after its release the key has %v to run, want a grant of at most %v", left, grantTTL)
-	}
+	WantLocks(t, s, "k")
 }
 
 func TestReleaseHandsTheKeyToTheNextWaiterWithoutARequest(t *testing.T) {
@@ -92,43 +87,12 @@ func TestReleaseHandsTheKeyToTheNextWaiterWithoutARequest(t *testing.T) {
 	})
 }
 
-func TestHandedOverLeaseHasItsFullTTL(t *testing.T) {
-	const ttl = time.Minute
-	testredis.EachTimed(t, func(t *testing.T, s *Server) {
-		c, link := listeningClient(t, s, lease.WithTTL(ttl))
-		rdb, l := s.Client(t), Hold(t, NewClient(t, s), Keys("k"))
-		link.Once(Verb("renew"), faultproxy.DelayRequest(100*time.Millisecond))
-		result := Async(func() error {
-			return c.Do(t.Context(), Keys("k"), func(ctx context.Context, l *lease.Lease) error {
-				valid := time.Until(l.ValidUntil())
-				if stored := rdb.PTTL(ctx, Prefix+"k").Val(); valid < ttl*7/10 || valid > ttl*8/10 || stored < valid {
-					return fmt.Errorf("as the work starts it is valid for %v, and the key lasts %v", valid, stored)
-				}
-				return nil
-			}, Patiently())
-		})
-		WaitForQueue(t, s, 1)
-		Must(t, errors.Join(l.Release(), Receive(t, result, Soon)))
-	})
-}
-
-func TestHandedOverLeaseIsRenewedUnasked(t *testing.T) {
-	testredis.EachTimed(t, func(t *testing.T, s *Server) {
-		c, _ := listeningClient(t, s, lease.WithTTL(time.Hour))
-		rdb, l := s.Client(t), Hold(t, NewClient(t, s), Keys("k"))
-		result := queueFor(t.Context(), t, s, c)
-		Must(t, l.Release())
-		next := granted(t, result)
-		testredis.Eventually(t, Within(s, promptly), "the key has its whole TTL", func() bool { return rdb.PTTL(t.Context(), Prefix+"k").Val() > 59*time.Minute })
-		Must(t, next.Release())
-	})
-}
-
 // The message is slow and no renewal gets through. If the deadline counted from
 // the message, the lease would outlast its key.
 func TestHandedOverLeaseEndsBeforeItsKeyThoughTheMessageIsLate(t *testing.T) {
+	const ttl = 10 * time.Second
 	testredis.EachVirtual(t, func(t *testing.T, s *Server) {
-		c, link := listeningClient(t, s)
+		c, link := listeningClient(t, s, lease.WithTTL(ttl))
 		rdb, l := s.Client(t), Hold(t, NewClient(t, s), Keys("k"))
 		for range 1000 {
 			link.Once(Verb("renew"), faultproxy.DropRequest())
@@ -139,9 +103,9 @@ func TestHandedOverLeaseEndsBeforeItsKeyThoughTheMessageIsLate(t *testing.T) {
 		wantHandedOver(t, s)
 
 		next := granted(t, result)
-		Receive(t, next.Context().Done(), grantTTL)
+		Receive(t, next.Context().Done(), ttl)
 		WantErr(t, next.Err(), lease.ErrLost)
-		if left := rdb.PTTL(t.Context(), Prefix+"k").Val(); left < grantTTL/5-5*time.Millisecond {
+		if left := rdb.PTTL(t.Context(), Prefix+"k").Val(); left < ttl/5-5*time.Millisecond {
 			t.Errorf("the holder was told when its key had %v to run", left)
 		}
 	})
@@ -172,7 +136,7 @@ func TestWaiterThatLeavesReleasesAGrantThatRacedWithIt(t *testing.T) {
 	testredis.EachTimed(t, func(t *testing.T, s *Server) {
 		c, link := listeningClient(t, s)
 		other := NewClient(t, s)
-		rdb, l := s.Client(t), Hold(t, other, Keys("k"))
+		l := Hold(t, other, Keys("k"))
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		leaver, second := queueFor(ctx, t, s, c), queueFor(t.Context(), t, s, other)
@@ -180,24 +144,20 @@ func TestWaiterThatLeavesReleasesAGrantThatRacedWithIt(t *testing.T) {
 		link.Delay(600*time.Millisecond, 0) // all requests: cancelled in mid-take, it releases twice
 		cancel()
 		Must(t, l.Release())
-		runsOut := time.Now().Add(rdb.PTTL(t.Context(), Prefix+"k").Val())
 		wantHandedOver(t, s)
 
 		WantErr(t, Receive(t, leaver, Soon).err, lease.ErrBusy, context.Canceled)
-		next := granted(t, second)
-		if time.Now().After(runsOut) {
-			t.Error("the grant was left to run out")
-		}
-		Must(t, next.Release())
+		Must(t, granted(t, second).Release()) // long before the grant would run out
 	})
 }
 
-func TestWaiterThatDiesAsItIsGrantedBlocksBriefly(t *testing.T) {
+func TestWaitersThatAreCutOffAtTheirTurnCostOneTTLInAll(t *testing.T) {
+	const ttl = 3 * time.Second
 	testredis.EachTimed(t, func(t *testing.T, s *Server) {
 		var links []*faultproxy.Proxy
 		var doomed []*lease.Client
 		for range 5 {
-			c, link := listeningClient(t, s, lease.WithTTL(time.Hour))
+			c, link := listeningClient(t, s, lease.WithTTL(ttl))
 			doomed, links = append(doomed, c), append(links, link)
 		}
 		c := NewClient(t, s)
@@ -212,7 +172,7 @@ func TestWaiterThatDiesAsItIsGrantedBlocksBriefly(t *testing.T) {
 		}
 		Must(t, l.Release())
 		wantHandedOver(t, s)
-		Must(t, Receive(t, survivor, Within(s, 3*time.Second)).err)
+		Must(t, Receive(t, survivor, Within(s, ttl+promptly)).err)
 	})
 }
 
@@ -241,20 +201,21 @@ func TestReleaseHandsOverASmallBatchWhole(t *testing.T) {
 }
 
 func TestMessageThatOutlivesItsGrantStartsNoWork(t *testing.T) {
+	const ttl = 2 * time.Second
 	testredis.EachVirtual(t, func(t *testing.T, s *Server) {
-		c, link := listeningClient(t, s)
+		c, link := listeningClient(t, s, lease.WithTTL(ttl))
 		other := NewClient(t, s)
 		l := Hold(t, other, Keys("k"))
 		late, second := queueFor(t.Context(), t, s, c), queueFor(t.Context(), t, s, other)
-		link.Delay(0, grantTTL+time.Second)
+		link.Delay(0, ttl+time.Second)
 		Must(t, l.Release())
 		wantHandedOver(t, s)
-		time.Sleep(promptly)    // the message is under way
-		link.Delay(grantTTL, 0) // so no check-in recovers the grant
+		time.Sleep(promptly) // the message is under way
+		link.Delay(ttl, 0)   // so no check-in recovers the grant
 
 		holder := granted(t, second)
 		link.Heal()
-		time.Sleep(5 * grantTTL)
+		time.Sleep(5 * ttl)
 		if len(late) > 0 {
 			t.Fatalf("the waiter returned while the key was another's: %v", <-late)
 		}

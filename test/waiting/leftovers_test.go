@@ -3,6 +3,7 @@ package waiting_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
@@ -24,7 +25,7 @@ func TestGrantThatNobodyClaimsIsGivenBack(t *testing.T) {
 		rdb, l := s.Client(t), Hold(t, NewClient(t, s), Keys("k"))
 		waiter := queueFor(t.Context(), t, s, c)
 
-		line := Prefix + "~leasehold:line:" + Prefix + "k"
+		line := Prefix + "~leasehold:turn:" + Prefix + "k"
 		entry := rdb.ZRange(t.Context(), line, 0, 0).Val()[0]
 		for i := range 5 {
 			ghost := strings.Replace(entry, strings.Fields(entry)[3], uuid.NewString(), 1)
@@ -32,7 +33,7 @@ func TestGrantThatNobodyClaimsIsGivenBack(t *testing.T) {
 		}
 
 		Must(t, l.Release())
-		got := Receive(t, waiter, grantTTL/10)
+		got := Receive(t, waiter, 200*time.Millisecond)
 		Must(t, got.err)
 		Must(t, got.Release())
 	})

@@ -151,6 +151,7 @@ func TestDeadWaitersLapseTogether(t *testing.T) {
 		}
 		WaitForQueue(t, s, 20)
 		link.Cut()
+		WaitForListeners(t, s, 0)
 		Must(t, l.Release())
 		Must(t, Receive(t, WaitFor(t, c, Keys("k")), Within(s, 3*time.Second)))
 		WaitForQueue(t, s, 0)

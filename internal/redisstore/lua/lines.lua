@@ -10,17 +10,26 @@
 local lines
 local function openLines()
   local LIFE, GAP = '2000', 'gap'
-  local notices, told, tickets = {}, {}, 0
+  local WAKE = string.match(FENCE, '^(.*)fence') .. 'wake:'
+  local notices, told, released, tickets = {}, {}, {}, 0
   local deadBudget, grantBudget = 1000, 300 -- these bound how long one run takes
   lines = {}
+
+  local function clientOf(entry)
+    return string.sub(entry, 2, 17)
+  end
+
+  local function tokenOf(entry)
+    return string.match(entry, '^%S+ %d+ %d+ (%S+)')
+  end
 
   local function presenceOf(entry, key)
     if entry == GAP then
       return GATE .. '!' .. key
     elseif string.sub(entry, 1, 1) == 'k' then
-      return GATE .. '@' .. string.sub(entry, 2, 17) .. key
+      return GATE .. '@' .. clientOf(entry) .. key
     end
-    return GATE .. '#' .. string.match(entry, '^%S+ %d+ %d+ (%S+)')
+    return GATE .. '#' .. tokenOf(entry)
   end
 
   local function valueOf(entry)
@@ -35,7 +44,23 @@ local function openLines()
   end
 
   local function wake(entry)
-    notify(string.sub(entry, 2, 17), string.match(entry, '^%S+ %d+ %d+ (%S+)'))
+    notify(clientOf(entry), tokenOf(entry))
+  end
+
+  -- Returns how many on this node got the message. The ACL may allow no channels.
+  local function publish(client, text)
+    local receivers = redis.pcall('PUBLISH', WAKE .. client, text)
+    return type(receivers) == 'number' and receivers or 0
+  end
+
+  -- Reports whether entry's client is subscribed here, which a dead one is not.
+  -- Whoever subscribes to a pattern is counted on the channel of no client too.
+  local receivers, bystanders = {}, nil
+  local function listens(entry)
+    local client = clientOf(entry)
+    bystanders = bystanders or publish('', '')
+    receivers[client] = receivers[client] or publish(client, '')
+    return receivers[client] > bystanders
   end
 
   -- Returns the first live entry in key's line, its ticket, and its presence's name and text.
@@ -46,7 +71,7 @@ local function openLines()
         return
       end
       local presence = presenceOf(first[1], key)
-      local text = call('GET', presence)
+      local text = not released[tokenOf(first[1]) or GAP] and call('GET', presence)
       if text then
         return first[1], tonumber(first[2]), presence, text
       end
@@ -59,7 +84,11 @@ local function openLines()
   local function ahead(key, ticket)
     local entry, rank, presence = head(key)
     if entry and (not ticket or rank < ticket) then
-      return entry, call('PTTL', presence)
+      local ms, most = call('PTTL', presence), tonumber(LIFE)
+      if ms > most then -- the server's clock has been set back
+        call('PEXPIRE', presence, LIFE)
+      end
+      return entry, math.min(ms, most)
     end
   end
 
@@ -114,13 +143,16 @@ local function openLines()
     end
   end
 
-  -- Grants keys to a waiter. They last no longer than its presence, so any
-  -- number of dead waiters block them for 2 s at most.
-  local function hand(keys, entry, presence, stamp)
+  -- Grants keys to a waiter, for its whole TTL. The notice names them, so that a
+  -- client whose waiter has gone can give them back.
+  local function hand(keys, entry, stamp)
     local ms, value = string.match(entry, '^%S+ %d+ (%d+) (.*)')
-    if write(keys, 1, #keys, value, digits(math.max(math.min(tonumber(ms), call('PTTL', presence)), 1))) then
-      local single = #keys == 1 and ' ' .. #keys[1] .. '\n' .. keys[1] or ''
-      notify(string.sub(entry, 2, 17), string.sub(value, 1, 36) .. ' ' .. digits(fence()) .. ' ' .. stamp .. single)
+    if write(keys, 1, #keys, value, ms) then
+      local fields = {tokenOf(entry), digits(fence()), stamp}
+      for i = 1, #keys do
+        fields[#fields + 1] = #keys[i]
+      end
+      notify(clientOf(entry), table.concat(fields, ' ') .. '\n' .. table.concat(keys))
     end
   end
 
@@ -139,8 +171,10 @@ local function openLines()
     moves = tonumber(moves)
 
     local blocker = obstacle(keys, ticket, valueOf(entry))
-    if not blocker then
-      hand(keys, entry, presence, stamp)
+    if not blocker and not listens(entry) then
+      wake(entry)
+    elseif not blocker then
+      hand(keys, entry, stamp)
       call('DEL', presence)
       for _, other in ipairs(moves == 0 and keys or {key}) do
         exit(other, entry)
@@ -173,7 +207,7 @@ local function openLines()
       end
       local service = entry and string.sub(entry, 1, 1)
       local moved = false
-      if entry == GAP or grantBudget <= 0 or service == 'w' or service == 'a' then
+      if entry == GAP or grantBudget <= 0 or service == 'w' or service == 'a' or service == 'k' and not listens(entry) then
         if entry == GAP then
           entry = call('ZRANGE', GATE .. ':' .. key, '1', '1')[1]
         end
@@ -182,7 +216,7 @@ local function openLines()
         end
       elseif service == 'k' then
         grantBudget = grantBudget - 1
-        hand({key}, entry, presence, text)
+        hand({key}, entry, text)
         exit(key, entry)
         moved, held = shared, true
       elseif service == 'b' then
@@ -290,6 +324,12 @@ local function openLines()
     end
   end
 
+  -- A grant in a half-moved slot leaves its entry in line. Once that token is
+  -- released, nobody would claim what it was handed.
+  function lines.dropToken(value)
+    released[string.sub(value, 1, 36)] = true
+  end
+
   -- Serves the keys' lines. With a gap, it leaves a free key for that long to
   -- clients that stand in no line, and only wakes who is next.
   function lines.pass(first, last, gap)
@@ -329,11 +369,7 @@ local function openLines()
     return found
   end
 
-  -- The ACL may allow no channels. Waiters then learn at their next check-in.
   function lines.publish()
-    local function publish(client, text)
-      redis.pcall('PUBLISH', string.match(FENCE, '^(.*)fence') .. 'wake:' .. client, text)
-    end
     for client, texts in pairs(notices) do
       publish(client, table.concat(texts, '\n'))
     end

@@ -103,12 +103,10 @@ local function openShares()
   end
 
   -- key must admit value. A new group is named after its first member, with
-  -- another UUID version than any token has. A member that joins again keeps its
-  -- time: an entry left in line may be handed, briefly, what it holds already.
+  -- another UUID version than any token has.
   function shares.join(key, value, ms)
     local group = groupAt(key) or newGroup(string.sub(value, 1, 14) .. '8' .. string.sub(value, 16, 36) .. string.sub(SHARED, 1, 7))
-    local member = group.members[string.sub(value, 1, 36)]
-    enrol(group, value, member and math.max(tonumber(ms), member.expiry - group.now) or ms)
+    enrol(group, value, ms)
     if not groups[key] then
       groups[key] = group
       save(key, group)

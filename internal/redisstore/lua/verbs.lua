@@ -62,6 +62,7 @@ elseif verb == 'release' then
       if place.entry then
         lines.leave(first, last, place)
       end
+      lines.dropToken(value)
       lines.pass(first, last, gap)
     end
   end

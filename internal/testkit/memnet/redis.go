@@ -122,6 +122,8 @@ func (r *Redis) answer(s *session, args []string) any {
 		return "PONG"
 	case "subscribe":
 		return r.subscribe(s, args[1])
+	case "pubsub": // only CHANNELS, and for all nodes
+		return r.channels()
 	case "command":
 		return []any{} // go-redis then takes the first argument for the key
 	case "cluster":
@@ -166,6 +168,17 @@ func (r *Redis) subscribe(s *session, channel string) []any {
 	s.subscribed = true
 	r.subscribers[s] = append(r.subscribers[s], channel)
 	return []any{"subscribe", channel, int64(len(r.subscribers[s]))}
+}
+
+func (r *Redis) channels() (all []any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, channels := range r.subscribers {
+		for _, channel := range channels {
+			all = append(all, channel)
+		}
+	}
+	return all
 }
 
 // publish reaches every node, and counts only the receivers on from.

@@ -202,7 +202,7 @@ func Queued(t testing.TB, s *Server) (entries []string) {
 		var lines []*redis.StringSliceCmd
 		pipe := node.Pipeline()
 		for _, key := range node.Keys(ctx, "*").Val() {
-			if _, rest, _ := strings.Cut(key, "~leasehold:line"); strings.Contains(rest, ":") {
+			if _, rest, _ := strings.Cut(key, "~leasehold:turn"); strings.Contains(rest, ":") {
 				lines = append(lines, pipe.ZRange(ctx, key, 0, -1))
 			}
 		}
@@ -222,6 +222,24 @@ func Queued(t testing.TB, s *Server) (entries []string) {
 func WaitForQueue(t testing.TB, s *Server, entries int64) {
 	t.Helper()
 	testredis.Eventually(t, 2*Soon, fmt.Sprint(entries, " queue entries"), func() bool { return QueueEntries(t, s) == entries })
+}
+
+// Listeners counts the clients that the servers know to listen for notices.
+func Listeners(t testing.TB, s *Server) int {
+	t.Helper()
+	var channels []string
+	s.EachNode(t, func(node *redis.Client) {
+		channels = append(channels, node.PubSubChannels(t.Context(), "*").Val()...)
+	})
+	slices.Sort(channels)
+	return len(slices.Compact(channels))
+}
+
+// WaitForListeners waits until there are exactly that many. A server learns a
+// little late that a connection has closed.
+func WaitForListeners(t testing.TB, s *Server, clients int) {
+	t.Helper()
+	testredis.Eventually(t, Soon, fmt.Sprint(clients, " listening clients"), func() bool { return Listeners(t, s) == clients })
 }
 
 // Async runs f on a goroutine, which the test must wait for through Receive.
