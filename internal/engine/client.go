@@ -51,6 +51,7 @@ type Client struct {
 	events    mailbox
 	followed  followedCalls
 	releases  mailbox
+	receipts  receiptBook
 	timers    sync.Pool
 	spares    sync.Pool // of *acquisition, which would be half of what a call allocates
 

@@ -69,29 +69,50 @@ func TestFailedRenewalIsRepeatedAndAGoneKeyEndsTheLease(t *testing.T) {
 	})
 }
 
-func TestReleaseReportsNoLossThatAnEarlierRequestMayHaveCaused(t *testing.T) {
-	for failures, want := range []error{ErrLost, nil} {
+func TestReleaseThatIsSentAgainKeepsItsReceiptAndTheServersVerdict(t *testing.T) {
+	for gone, want := range map[string]error{"k": ErrLost, "": nil} {
 		withRig(t, func(r *rig) {
 			l, result := r.hold("k"), make(chan error, 2)
 			for range cap(result) {
 				go func() { result <- l.Release() }()
 			}
-			for range failures {
-				r.next(store.Release).End(store.Result{Err: io.EOF})
-				time.Sleep(100 * time.Millisecond)
-			}
-			release := r.next(store.Release)
+			first := r.next(store.Release)
 			if l.Err() == nil {
 				r.Error("the keys are being freed under a live lease")
 			}
-			release.End(store.Result{Gone: "k"})
+			first.End(store.Result{Err: io.EOF})
+			time.Sleep(firstReleasePause)
+			again := r.next(store.Release)
+			if again.Receipt != first.Receipt || again.Receipt.Box == 0 {
+				r.Errorf("the receipt %v follows %v", again.Receipt, first.Receipt)
+			}
+			again.End(store.Result{Gone: gone})
 			for range cap(result) {
 				if err := <-result; !errors.Is(err, want) {
-					r.Errorf("after %d failures Release returned %v, want %v", failures, err, want)
+					r.Errorf("with %q gone, Release returned %v", gone, err)
 				}
+			}
+
+			next := r.hold("k")
+			go func() { _ = next.Release() }()
+			if r.next(store.Release).Receipt.Box == first.Receipt.Box {
+				r.Error("the first request may yet arrive, and overwrite the next release's receipt")
 			}
 		})
 	}
+}
+
+func TestReleaseHearsOfALossFromARequestThatItHadGivenUpOn(t *testing.T) {
+	withRig(t, func(r *rig) {
+		l, released := r.hold("k"), make(chan error)
+		go func() { released <- l.Release() }()
+		slow := r.next(store.Release)
+		time.Sleep(releasePatience - 1)
+		slow.End(store.Result{Gone: "k"})
+		if err := <-released; !errors.Is(err, ErrLost) {
+			r.Errorf("Release returned %v", err)
+		}
+	})
 }
 
 func TestUnansweredReleaseReturnsInTimeAndCarriesOn(t *testing.T) {
@@ -105,19 +126,6 @@ func TestUnansweredReleaseReturnsInTimeAndCarriesOn(t *testing.T) {
 		r.next(store.Release).End(store.Result{})
 		if err := r.client.Close(); err != nil {
 			r.Errorf("Close: %v", err)
-		}
-	})
-}
-
-func TestReleaseReportsALossIfNoEarlierRequestCanHaveRun(t *testing.T) {
-	withRig(t, func(r *rig) {
-		l, released := r.hold("k"), make(chan error)
-		go func() { released <- l.Release() }()
-		r.next(store.Release).End(store.Result{Err: &store.Failure{Err: errors.New("LOADING"), Effect: store.NotRun}})
-		time.Sleep(firstReleasePause)
-		r.next(store.Release).End(store.Result{Gone: "k"})
-		if err := <-released; !errors.Is(err, ErrLost) {
-			r.Errorf("Release returned %v", err)
 		}
 	})
 }

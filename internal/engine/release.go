@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
@@ -66,11 +67,15 @@ func (l *Lease) free(parts []store.Part) (gone string, err error) {
 	if l.handed {
 		gap = outsidersGap(l.granted, time.Now())
 	}
-	r := l.client.newRelease(store.Request{Verb: store.Release, Value: l.value, Gap: gap, Inline: firstStall, Caller: &l.caller}, parts, l.settings.TTL)
+	receipt := l.client.receipts.issue()
+	r := l.client.newRelease(store.Request{Verb: store.Release, Value: l.value, Gap: gap, Receipt: *receipt, Inline: firstStall, Caller: &l.caller}, parts, l.settings.TTL)
 	if l.settings.MinHold > 0 {
 		r.request.Retired, r.holdUntil = l.settings.newValue(), l.granted.Add(l.settings.MinHold)
 	}
 	r.pursue(nil, time.Now().Add(releasePatience), foregroundRounds)
+	if r.done() && !r.unanswered {
+		l.client.receipts.recycle(receipt)
+	}
 	if gone = r.gone; !r.done() {
 		err = unavailable(r.err)
 		if gone == "" && !errors.Is(l.Err(), ErrLost) {
@@ -137,8 +142,9 @@ type release struct {
 	giveUpAt  time.Time    // when the keys have run out anyway
 
 	flight       *store.Flight
+	overdue      []*store.Flight // of earlier rounds, whose replies may yet come
 	resent       bool
-	unsure       bool // an earlier request may have run
+	unanswered   bool // some request may yet arrive
 	stall, pause time.Duration
 	gone         string // a key that was found not to be ours
 	err          error  // why parts are left
@@ -174,7 +180,9 @@ func (r *release) pursue(stop <-chan struct{}, deadline time.Time, rounds int) b
 		pending := r.flight.Pending()
 		if !r.client.await(r.flight.Landed(), stop, earlier(deadline, time.Now().Add(r.stall))) {
 			if isClosed(stop) || passed(deadline) {
-				r.noteGone()
+				for _, f := range append(r.overdue, r.flight) {
+					r.noteGone(f)
+				}
 				break
 			}
 			if r.flight.Pending() < pending {
@@ -202,25 +210,26 @@ func (r *release) send() {
 	r.request.Inline = 0
 }
 
-// noteGone ignores what an earlier request may have freed.
-func (r *release) noteGone() {
-	for i := range r.flight.Ops {
-		if op := &r.flight.Ops[i]; op.Ended() && (!r.unsure || op.Verb == store.Swap) {
+// noteGone reads the replies that f has, and reports whether it had them all.
+func (r *release) noteGone(f *store.Flight) (landed bool) {
+	landed = isClosed(f.Landed())
+	for i := range f.Ops {
+		if op := &f.Ops[i]; op.Ended() {
 			r.gone = cmp.Or(r.gone, op.Gone)
 		}
 	}
+	return landed
 }
 
 // collect ends a round, and keeps the parts that it did not free.
 func (r *release) collect() {
 	r.flight.Withdraw()
-	r.noteGone()
 	r.parts, r.err = nil, errReleaseUnanswered
 	var forGood error
 	hopeful := false
 	for i := range r.flight.Ops {
 		op := &r.flight.Ops[i]
-		r.unsure = r.unsure || op.Unknown()
+		r.unanswered = r.unanswered || op.Unknown()
 		switch {
 		case !op.Ended() || errors.Is(op.Err, store.ErrWithdrawn):
 			hopeful = true
@@ -236,6 +245,7 @@ func (r *release) collect() {
 	if !hopeful && forGood != nil {
 		r.err = forGood
 	}
+	r.overdue = slices.DeleteFunc(append(r.overdue, r.flight), r.noteGone)
 	r.flight, r.resent = nil, r.resent || r.last == nil || r.parts != nil
 	r.parts, r.last = append(r.parts, r.last...), nil
 }

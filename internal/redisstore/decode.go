@@ -59,7 +59,7 @@ func decode(op *store.Op, reply any) (r store.Result, noMSETEX bool) {
 		if number != 0 {
 			r.Gone, r.Missing = keyAt(number), listed
 		}
-	case drawVerb:
+	case drawVerb, judgeVerb: // the number is for the Store alone
 		r.Fence = number
 	case store.Wants:
 		r.Wanted = number != 0

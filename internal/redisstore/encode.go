@@ -32,12 +32,15 @@ const (
 	modeCount
 )
 
-// drawVerb is the Store's own: see drawFence.
-const drawVerb = store.Look + 1
+// These verbs are the Store's own: see drawFence and judge.
+const (
+	drawVerb = store.Look + 1 + iota
+	judgeVerb
+)
 
 var verbNames = [...]string{
 	store.Release: "release", store.Renew: "renew", store.Swap: "swap", store.Take: "take", store.TakeSome: "some",
-	store.Wait: "wait", store.Wants: "wants", store.Line: "line", store.Look: "look", drawVerb: "draw",
+	store.Wait: "wait", store.Wants: "wants", store.Line: "line", store.Look: "look", drawVerb: "draw", judgeVerb: "judge",
 }
 
 func leadArgs() (args [modeCount][len(verbNames)][]any) {
@@ -58,7 +61,7 @@ func (s *Store) encode(p *pending) transport.Task {
 	case s.noMSETEX.Load():
 		mode = modeSet
 	}
-	p.args = [...]any{int64(len(p.Keys)), string(p.Value), int64(0), "0", ""} // constants cost no allocation
+	p.args = [...]any{int64(len(p.Keys)), string(p.Value), int64(0), "0", "", ""} // constants cost no allocation
 	if p.TTL > 0 {
 		p.args[2] = millis(p.TTL)
 	}
@@ -67,6 +70,9 @@ func (s *Store) encode(p *pending) transport.Task {
 	}
 	if p.Place != (store.Place{}) {
 		p.args[4] = s.place(p.Place)
+	}
+	if p.Receipt != (store.Receipt{}) {
+		p.args[5] = s.receiptName(p.Receipt, p.Part) + " " + strconv.FormatInt(p.Receipt.Serial, 10)
 	}
 	t := transport.Task{
 		Owner: p, Slot: p.Slot, Kind: int(p.Verb), LeadArgs: s.leadArgs[mode][p.Verb], Keys: p.Keys, Alone: p.bare,
@@ -88,7 +94,7 @@ func detail(r *store.Request) string {
 	switch r.Verb {
 	case store.Take:
 		number = millis(r.Unfinished)
-	case store.TakeSome, store.Look:
+	case store.TakeSome, store.Look, judgeVerb:
 		number = int64(r.Limit)
 	case store.Renew, drawVerb:
 		number = r.Floor
@@ -125,6 +131,11 @@ func (s *Store) place(p store.Place) string {
 		text = strconv.AppendInt(text, millis(p.TTL), 10)
 	}
 	return string(text)
+}
+
+// receiptName tells apart the parts of one release that share a slot.
+func (s *Store) receiptName(r store.Receipt, part store.Part) string {
+	return s.clientID + strconv.FormatInt(r.Box, 10) + "." + strconv.Itoa(part.Nth)
 }
 
 // millis rounds up, so that no key runs out before its holder expects.

@@ -52,6 +52,12 @@ func (*layout) plainCounter() store.Part {
 	return store.Part{Keys: []string{store.HelperMark + "fence"}}
 }
 
+// receipt names the key in which the script keeps a verdict for part.
+func (l *layout) receipt(name string, part store.Part) store.Part {
+	part.Keys = []string{strings.TrimPrefix(l.gate(part.Slot), l.prefix) + "=" + name}
+	return part
+}
+
 // fits reports whether l would have made p. One made before l was learned may not.
 func (l *layout) fits(p store.Part) bool {
 	return !l.learned || p.Slot != 0 || !slices.ContainsFunc(p.Keys, func(key string) bool { return transport.Slot(l.prefix+key) != 0 })
@@ -77,7 +83,7 @@ func (l *layout) split(keys []string) []store.Part {
 	if !l.sharded {
 		parts := make([]store.Part, 0, (len(keys)-1)/store.PartKeys+1)
 		for chunk := range slices.Chunk(keys, store.PartKeys) {
-			parts = append(parts, store.Part{Keys: chunk})
+			parts = append(parts, store.Part{Keys: chunk, Nth: len(parts)})
 		}
 		return parts
 	}
@@ -85,12 +91,16 @@ func (l *layout) split(keys []string) []store.Part {
 	filling := map[int]int{} // by slot, the part that still has room
 	for i, key := range keys {
 		slot := transport.Slot(l.prefix + key)
-		if at, ok := filling[slot]; ok && len(parts[at].Keys) < store.PartKeys {
-			parts[at].Keys = append(parts[at].Keys, key)
-			continue
+		nth := 0
+		if at, ok := filling[slot]; ok {
+			if len(parts[at].Keys) < store.PartKeys {
+				parts[at].Keys = append(parts[at].Keys, key)
+				continue
+			}
+			nth = parts[at].Nth + 1
 		}
 		filling[slot] = len(parts)
-		parts = append(parts, store.Part{Keys: keys[i : i+1 : i+1], Slot: slot})
+		parts = append(parts, store.Part{Keys: keys[i : i+1 : i+1], Slot: slot, Nth: nth})
 	}
 	return parts
 }

@@ -30,13 +30,12 @@ func (s *Store) piecemeal(op *store.Op) store.Result {
 			return r
 		}
 		return s.withFence(op, store.Result{})
+	case store.Release:
+		return s.releaseKeyByKey(op)
 	}
 	request := op.Request
 	request.Floor = 0
-	r := s.keyByKey(request, op.Part)
-	if r.Err != nil && len(op.Keys) > 1 { // it may have run for the other keys
-		r.Err = unfinished(r.Err).Err
-	}
+	r := s.writeKeyByKey(request, op.Part)
 	if op.Floor > 0 && r.Err == nil && r.Gone == "" {
 		_, r.Err = s.drawFence(op, s.layout.Load().counter(op.Slot), op.Floor)
 	}
@@ -45,7 +44,7 @@ func (s *Store) piecemeal(op *store.Op) store.Result {
 
 // keyByKey sums up the results for each of part's keys.
 func (s *Store) keyByKey(r store.Request, part store.Part) (sum store.Result) {
-	r.Place, r.Unfinished, r.Gap, r.Inline = store.Place{}, 0, 0, 0
+	r.Place, r.Receipt, r.Unfinished, r.Gap, r.Inline = store.Place{}, store.Receipt{}, 0, 0, 0
 	ops := make([]store.Op, len(part.Keys))
 	for i := range ops {
 		ops[i].Request, ops[i].Part = r, part.Only(i)
@@ -63,6 +62,48 @@ func (s *Store) keyByKey(r store.Request, part store.Part) (sum store.Result) {
 		sum.Missing = append(sum.Missing, op.Missing...)
 	}
 	return sum
+}
+
+// writeKeyByKey is keyByKey for a request that writes.
+func (s *Store) writeKeyByKey(request store.Request, part store.Part) store.Result {
+	r := s.keyByKey(request, part)
+	if r.Err != nil && len(part.Keys) > 1 { // it may have run for the other keys
+		r.Err = unfinished(r.Err).Err
+	}
+	return r
+}
+
+// releaseKeyByKey cannot free a key and keep the verdict in one script, so the verdict comes first.
+func (s *Store) releaseKeyByKey(op *store.Op) store.Result {
+	if op.Receipt == (store.Receipt{}) {
+		return s.writeKeyByKey(op.Request, op.Part)
+	}
+	r := s.judge(op)
+	if r.Err == nil {
+		r.Err = s.writeKeyByKey(op.Request, op.Part).Err
+	}
+	return r
+}
+
+// judge names a key that was not op's when its receipt was first presented.
+func (s *Store) judge(op *store.Op) store.Result {
+	seen := s.keyByKey(store.Request{Verb: store.Look, Caller: op.Caller}, op.Part)
+	if seen.Err != nil {
+		return store.Result{Err: seen.Err}
+	}
+	ours := map[string]bool{}
+	for _, h := range seen.Holders {
+		ours[h.Key] = ours[h.Key] || h.Token == op.Value.Token()
+	}
+	verdict := 1 + slices.IndexFunc(op.Keys, func(key string) bool { return !ours[key] })
+
+	receipt := s.layout.Load().receipt(s.receiptName(op.Receipt, op.Part), op.Part)
+	ops := store.Ops(store.Request{Verb: judgeVerb, Receipt: op.Receipt, Limit: verdict, Caller: op.Caller}, receipt)
+	<-s.send(ops, bare).Landed()
+	if stands := ops[0].Fence; stands > 0 && stands <= int64(len(op.Keys)) {
+		return store.Result{Gone: op.Keys[stands-1]}
+	}
+	return store.Result{Err: ops[0].Err}
 }
 
 // takeKeyByKey looks first, so that it seldom has to give keys back.

@@ -403,3 +403,32 @@ func TestLookListsNoMoreHoldersThanItsLimit(t *testing.T) {
 		}
 	})
 }
+
+func TestReleaseThatIsSentAgainGetsTheFirstVerdict(t *testing.T) {
+	for _, c := range []struct{ keys, erased string }{{"a", ""}, {"a", "a"}, {"ab", ""}, {"ab", "b"}} {
+		withScript(t, func(r *scriptRig) {
+			take := newTake()
+			r.do(take, c.keys)
+			r.server.Erase(c.erased)
+			release := store.Request{Verb: store.Release, Value: take.Value, Receipt: store.Receipt{Box: 1, Serial: 1}}
+			for range 2 {
+				if gone := r.do(release, c.keys).Gone; gone != c.erased {
+					r.Errorf("of %q, %q was erased, and it finds %q gone", c.keys, c.erased, gone)
+				}
+				time.Sleep(5 * time.Second)
+			}
+		})
+	}
+}
+
+func TestReceiptExcusesNoOtherRelease(t *testing.T) {
+	withScript(t, func(r *scriptRig) {
+		take := newTake()
+		r.do(take, "a")
+		release := store.Request{Verb: store.Release, Value: take.Value, Receipt: store.Receipt{Box: 1, Serial: 1}}
+		r.do(release, "a")
+		if release.Receipt.Serial++; r.do(release, "a").Gone == "" {
+			r.Error("the box's last receipt has answered for the next")
+		}
+	})
+}

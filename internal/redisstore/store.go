@@ -74,7 +74,7 @@ type pending struct {
 	store  *Store
 	layout *layout
 	bare   bool
-	args   [5]any
+	args   [6]any
 }
 
 // Done ends the operation, or starts the further steps that will.

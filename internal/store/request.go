@@ -11,7 +11,7 @@ type Verb uint8
 // The verbs, with the Request fields that each reads. Of operations that share
 // a round trip, the earlier verb runs first.
 const (
-	Release  Verb = iota // free the keys and leave their lines: Value, Place, Gap; for a minimum hold, TTL and Retired
+	Release  Verb = iota // free the keys and leave their lines: Value, Place, Gap, Receipt; for a minimum hold, TTL and Retired
 	Renew                // Value, TTL, Replicas, Floor
 	Swap                 // put Value in Former's place, if it is not there yet: Value, Former, TTL, Replicas
 	Take                 // every key or none: Value, TTL, Replicas, Place, Unfinished
@@ -38,6 +38,7 @@ type Request struct {
 	Floor      int64
 
 	Gap     time.Duration // how long freed keys are left to outsiders before their lines are served
+	Receipt Receipt
 	Retired Value
 	Former  Value
 	Rival   Entry
@@ -46,6 +47,14 @@ type Request struct {
 	// that is quickest. A reply that takes longer is lost.
 	Inline time.Duration
 	Caller *context.Context // for its values alone; a pointer, since contexts need not be comparable
+}
+
+// A Receipt has the server remember, for a few seconds, which key a Release found
+// gone, if any. The same Release, sent again, then gets the same answer. The zero
+// Receipt asks for nothing.
+type Receipt struct {
+	Box    int64 // where it is kept, from 1; no two releases under way may share one
+	Serial int64 // differs from the Box's earlier ones
 }
 
 // A Ticket is a waiter's rank in every line: the server's time, in

@@ -46,6 +46,7 @@ type Store interface {
 type Part struct {
 	Keys []string
 	Slot int // 0 outside a cluster
+	Nth  int // of the batch's parts in that slot, from 0
 }
 
 // Only returns the part that holds just p.Keys[i].

@@ -1,12 +1,12 @@
--- The script's arguments, its clock and its fences. The files in this folder
--- are one script, joined in the order that encode.go gives.
+-- The script's arguments, its clock, its fences and its receipts. The files in
+-- this folder are one script, joined in the order that encode.go gives.
 --
 -- KEYS: the slot's fence counter and gate, a key that never exists, and then each
 -- operation's keys. Redis refuses a script that names a missing key in a
 -- half-moved slot, where the keys that this one does not name would be unsafe.
--- ARGV: the verb, the mode, then five fields for each operation: its key count,
--- value, milliseconds, detail and place. The mode is "msetex" or "set", for how
--- to write a batch, or "bare", for a run without the helper keys.
+-- ARGV: the verb, the mode, then six fields for each operation: its key count,
+-- value, milliseconds, detail, place and receipt. The mode is "msetex" or "set",
+-- for how to write a batch, or "bare", for a run without the helper keys.
 
 local call, KEYS, ARGV = redis.call, KEYS, ARGV
 local verb, mode = ARGV[1], ARGV[2]
@@ -49,5 +49,20 @@ local function saveFence()
   if lastFence ~= savedFence then
     call('SET', FENCE, digits(lastFence))
   end
+end
+
+-- A release that is sent again finds its keys gone, whether it freed them or had
+-- lost them. So the first verdict is kept, for longer than a caller waits, and
+-- answers for the later ones. A verdict is the position of a key that was not
+-- ours, or 0. A receipt is "<name> <serial>". Only a bare run gives the key.
+local function judge(receipt, verdict, key)
+  key = key or GATE .. '=' .. string.match(receipt, '^%S+')
+  if verdict ~= 0 then
+    local kept = redis.pcall('GET', key)
+    local first, keptFor = string.match(type(kept) == 'string' and kept or '', '^(%d+) (.*)')
+    verdict = keptFor == receipt and tonumber(first) or verdict
+  end
+  redis.pcall('SET', key, verdict .. ' ' .. receipt, 'PX', '6000') -- a refusal must not stop a release
+  return verdict
 end
 

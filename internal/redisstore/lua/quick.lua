@@ -23,11 +23,11 @@ while ARGV[field] == '1' do
     replies[#replies + 1] = fence()
   elseif verb == 'release' and ms == '0' and not contested(done + 1, done + 1) and redis.pcall('GET', key) == value then
     call('DEL', key)
-    replies[#replies + 1] = 0
+    replies[#replies + 1] = ARGV[field + 5] == '' and 0 or judge(ARGV[field + 5], 0)
   else
     break
   end
-  field, done = field + 5, done + 1
+  field, done = field + 6, done + 1
 end
 if field > #ARGV then
   saveFence()

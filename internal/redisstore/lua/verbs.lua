@@ -1,5 +1,5 @@
 -- The verbs, and the loop that runs one of them for each operation. A verb takes
--- (first, last, value, ms, detail, place), and returns a number or
+-- (first, last, value, ms, detail, place, receipt), and returns a number or
 -- {number, holders, flags, ticket, moves, positions}. The flags are "f"
 -- for first in line, "l" for a lapsed presence, "h" for keys that a release had
 -- handed over, and "s" for no MSETEX here.
@@ -70,8 +70,12 @@ elseif verb == 'release' then
   -- Returns the position of a key that was no longer ours, or 0. With ms other
   -- than 0, the keys stay for that long under the retired value in detail, out
   -- of reach of any late renewal. Otherwise detail is the gap.
-  function run(first, last, value, ms, detail, placeText)
+  function run(first, last, value, ms, detail, placeText, receipt)
     local gone, mine, from, to = own(first, last, value)
+    if receipt ~= '' then
+      provePrimary() -- a full server refuses SET only as a script's first write
+      gone = judge(receipt, gone)
+    end
     if ms ~= '0' then
       extend(mine, from, to, value, ms, detail)
       return gone
@@ -187,6 +191,13 @@ elseif verb == 'draw' then
     return lastFence
   end
 
+elseif verb == 'judge' then
+  -- Returns the verdict that stands, given the one in detail. The run is bare, and
+  -- its one key is the receipt's.
+  function run(first, _, _, _, verdict, _, receipt)
+    return judge(receipt, tonumber(verdict), KEYS[first])
+  end
+
 elseif verb == 'wants' then
   function run(first, last, _, _, entry)
     return contested(first, last) and (lines or openLines()).has(first, last, entry) and 1 or 0
@@ -203,10 +214,10 @@ else
   end
 end
 
-for at = field, #ARGV, 5 do
+for at = field, #ARGV, 6 do
   local first = done + 1
   done = done + tonumber(ARGV[at])
-  replies[#replies + 1] = run(first, done, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4])
+  replies[#replies + 1] = run(first, done, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
 end
 if shares then
   shares.saveAll()
