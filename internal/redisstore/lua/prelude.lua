@@ -56,7 +56,7 @@ end
 -- answers for the later ones. A verdict is the position of a key that was not
 -- ours, or 0. A receipt is "<name> <serial>". Only a bare run gives the key.
 local function judge(receipt, verdict, key)
-  key = key or GATE .. '=' .. string.match(receipt, '^%S+')
+  key = key or GATE .. '=' .. string.match(receipt, '^(%S+)')
   if verdict ~= 0 then
     local kept = redis.pcall('GET', key)
     local first, keptFor = string.match(type(kept) == 'string' and kept or '', '^(%d+) (.*)')

@@ -13,6 +13,14 @@ local function openShares()
   local groups = {}
   shares = {}
 
+  local function lineOf(token, limit, expiry, owner)
+    return '\n' .. token .. ' ' .. limit .. ' ' .. digits(expiry) .. ' ' .. owner
+  end
+
+  local function ownerOf(member)
+    return string.match(member.line, '^\n%S+ %d+ %S+ (.*)')
+  end
+
   local function add(group, line, token, limit, expiry)
     local member = {line = line, token = token, limit = limit, expiry = expiry}
     group.order[#group.order + 1], group.members[token] = member, member
@@ -30,6 +38,16 @@ local function openShares()
     return {header = header, order = {}, members = {}, limits = {}, count = 0, now = 0, last = 0}
   end
 
+  -- A server's clock that is set back gives a key more time left than its own
+  -- clock has counted. Expiries must not go below zero, so that clock starts again.
+  local function restartClock(group)
+    for _, member in ipairs(group.order) do
+      member.expiry = member.expiry - group.now
+      member.line = lineOf(member.token, member.limit, member.expiry, ownerOf(member))
+    end
+    group.last, group.now = group.last - group.now, 0
+  end
+
   -- Returns key's group, if it is shared.
   local function groupAt(key)
     if groups[key] or redis.pcall('GETRANGE', key, '36', '43') ~= SHARED then
@@ -38,7 +56,7 @@ local function openShares()
     local text, left = call('GET', key), call('PTTL', key)
     local group, at = newGroup(string.sub(text, 1, 43)), 44
     while at <= #text do
-      local token, limit, expiry, after = string.match(text, '^\n(%S+) (%d+) (%d+) [^\n]*()', at)
+      local token, limit, expiry, after = string.match(text, '^\n(%S+) (%d+) (%-?%d+) [^\n]*()', at)
       if not token or left < 0 then
         return -- someone's data, however it begins
       end
@@ -47,6 +65,9 @@ local function openShares()
       group.last, at = math.max(group.last, expiry), after
     end
     group.now = group.last - left
+    if group.now < 0 then
+      restartClock(group)
+    end
     for _, member in ipairs(group.order) do
       if member.expiry < group.now then
         remove(group, member.token)
@@ -76,7 +97,7 @@ local function openShares()
     local token, owner, limit = string.match(value, '^(%S+) (.*)\n(%d+)$')
     local expiry = group.now + tonumber(ms)
     remove(group, token)
-    add(group, '\n' .. token .. ' ' .. limit .. ' ' .. digits(expiry) .. ' ' .. owner, token, tonumber(limit), expiry)
+    add(group, lineOf(token, limit, expiry, owner), token, tonumber(limit), expiry)
     group.changed = true
   end
 
@@ -139,8 +160,7 @@ local function openShares()
       if #found == limit then
         break
       elseif group.members[member.token] == member then
-        local owner = string.match(member.line, '^\n%S+ %d+ %d+( .*)')
-        found[#found + 1] = {position, member.expiry - group.now, 'string', member.token .. owner, member.limit}
+        found[#found + 1] = {position, member.expiry - group.now, 'string', member.token .. ' ' .. ownerOf(member), member.limit}
       end
     end
     return group
