@@ -185,3 +185,22 @@ func TestHandedKeyThatWasHeldForAWhileIsLeftToOutsiders(t *testing.T) {
 		}
 	})
 }
+
+// In virtual time a caller that spins never lets the clock move, so the test would hang.
+func TestWaitersWhoseSlotLosesItsLinesPollUnderTheirPolicy(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.queueUp(3)
+		refuseAll := func(ops []*store.Op) {
+			endAll(ops, store.Result{Holders: []store.Holder{{Key: "k", Token: rivalToken, TTL: time.Minute}}})
+		}
+		time.Sleep(checkInEvery)
+		refuseAll(r.expect(store.Take))
+		refuseAll(r.expect(store.Take, store.Take))
+		for range 3 {
+			time.Sleep(checkInEvery - 1)
+			r.expect()
+			time.Sleep(time.Nanosecond)
+			refuseAll(r.expect(store.Take, store.Take, store.Take))
+		}
+	})
+}

@@ -26,7 +26,7 @@ type lobby struct {
 type party struct {
 	members   list.List
 	checkInAt time.Time
-	troubled  bool // a request failed, and the members were told to fend for themselves
+	troubled  bool // a request failed or found no line, so the members fend for themselves
 	rallied   bool // since the last refusal
 }
 
@@ -192,7 +192,7 @@ func (p *party) alertAll(except *waiter) {
 func (l *lobby) follows(w *waiter) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return w.isFollower() && !w.alerted
+	return w.isFollower() && !w.alerted && !w.party.troubled
 }
 
 // nextTurn returns when w should next ask, at latest by until, and a channel

@@ -107,8 +107,7 @@ func (w *waiter) refused(out outcome) {
 	}
 	w.place.refused(time.Now(), by, out.standing, w.woken)
 	if w.service.Hands() && out.standing.Ticket == 0 {
-		w.checkInAt = w.checkInAt.Add(slowForeignPoll) // a half-moved slot has no lines
-		w.lobby.trouble(w)
+		w.failed() // a half-moved slot has no lines, so it polls under its policy
 	} else if w.service.Hands() {
 		w.stands = w.parts
 		w.lobby.seat(w, out.standing.Lapsed)
@@ -191,7 +190,7 @@ func (a *acquisition) checkIn() outcome {
 		out.standing.Ticket = w.ticket
 	}
 	if w.refused(out); !inLine {
-		w.checkInAt = now.Add(slowForeignPoll)
+		w.checkInAt = now.Add(checkInEvery)
 	}
 	if a.last.holders != nil && a.last.holders[0].Key == out.holders[0].Key {
 		others := slices.DeleteFunc(slices.Clone(a.last.holders), func(h store.Holder) bool { return h.Key == out.holders[0].Key })
