@@ -2,15 +2,13 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
 )
 
-// This file passes keys to another process. Each step swaps one token for
-// another, so the keys are never free, and may safely be sent again.
+// This file and resume.go pass keys to another process. Each step swaps one token
+// for another, so the keys are never free, and may safely be sent again.
 
 // Handoff ends the lease, and leaves its keys locked for the voucher's bearer.
 func (l *Lease) Handoff(within time.Duration) (voucher string, err error) {
@@ -60,83 +58,4 @@ func (l *Lease) handOff(keys []string, within time.Duration) (string, error) {
 	err := keyGone(swap.gone)
 	l.reportLoss(err)
 	return "", err
-}
-
-// redeem checks the call's voucher, which also says how the keys are shared.
-func (a *acquisition) redeem() error {
-	token, permits, err := parseVoucher(a.Voucher, a.keys)
-	switch {
-	case a.limit > 0:
-		return Invalid("DoSome cannot resume a hand-off, which is of all its keys")
-	case err != nil:
-		return err
-	case a.Permits > 0 && a.Permits != max(permits, 1):
-		return Invalid("the keys were handed off with other permits")
-	}
-	a.Permits, a.voucher = permits, store.ValueOf(token, "")
-	return nil
-}
-
-// resume is an attempt that takes the keys over. Whoever wins the least key wins
-// them all. Every attempt uses one token, and so carries on from the last.
-func (a *acquisition) resume() outcome {
-	g := &a.grant
-	if g.value == "" {
-		g.value = a.newValue()
-	}
-	g.sent, g.keys = time.Now(), a.keys
-	swap := store.Request{Verb: store.Swap, Value: g.value, Former: a.voucher, TTL: a.TTL}
-	if len(a.keys) > 1 { // replicas need confirm only the next step, which writes this key again
-		f, out := a.exchange(store.Ops(swap, a.client.store.Split([]string{slices.Min(a.keys)})...), g.sent)
-		if f != nil {
-			g.writes = append(g.writes, f)
-		}
-		if err := swapError(f, out); err != nil {
-			return outcome{err: err}
-		}
-	}
-	g.parts = a.client.store.Split(a.keys) // only now, since a store may learn of slots from its first request
-	if err := swapError(a.write(g, swap, g.parts)); err != nil {
-		return outcome{err: err}
-	}
-	if len(a.keys) == 1 && a.client.store.Split(a.keys)[0].Slot != g.parts[0].Slot {
-		return a.resume() // that was the first, so its fence missed the slot's counter
-	}
-	if err := a.confirm(g); err != nil {
-		return outcome{err: err}
-	}
-	return outcome{grant: g}
-}
-
-func swapError(f *store.Flight, out outcome) error {
-	if out.err != nil {
-		return out.err
-	}
-	if key := firstGone(f); key != "" {
-		spent := fmt.Errorf("%w: the hand-off of %q has run out, or was resumed by another", ErrLost, key)
-		return &store.Failure{Err: spent, Class: store.Permanent}
-	}
-	return nil
-}
-
-// forfeit frees what a failed call has taken over. If that includes the least
-// key, nobody can resume the others any more, so it frees them too.
-func (a *acquisition) forfeit() {
-	c, g, rest, ttl := a.client, a.grant, store.Request{Verb: store.Release, Value: a.voucher}, a.TTL
-	won := func(f *store.Flight) bool {
-		select {
-		case <-f.Landed():
-			return f.Ops[0].Fence > 0
-		case <-c.closed:
-			return false
-		}
-	}
-	if len(g.keys) > 1 {
-		c.inBackground(func() {
-			if slices.ContainsFunc(g.writes, won) {
-				new(c.newRelease(rest, c.store.Split(g.keys), ttl)).finish()
-			}
-		})
-	}
-	a.rollBack(&a.grant, false)
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -92,23 +93,54 @@ func TestReadersThatGetNoNoticeAskTogether(t *testing.T) {
 	})
 }
 
-func TestCancelledResumeFreesTheOtherKeysOnlyIfItHadWon(t *testing.T) {
-	for want, reply := range map[bool]store.Result{true: {Fence: 1}, false: {Gone: "k1"}} {
+func TestCancelledResumeFindsOutWhetherItWonAndThenFreesTheOtherKeys(t *testing.T) {
+	for _, c := range []struct {
+		outage time.Duration
+		reply  store.Result
+		frees  bool
+	}{
+		{0, store.Result{Fence: 1}, true},
+		{0, store.Result{Gone: "k1"}, false},
+		{2 * testTTL, store.Result{Gone: "k1"}, true}, // it may have won a key that has since run out
+	} {
 		withRig(t, func(r *rig) {
 			keys, s := []string{"k2", "k1"}, noWait()
 			voucher, token := newVoucher(keys, 0)
 			s.Voucher, s.Resumes = voucher, true
 			a := r.ask(s, keys...)
-			least := r.next(store.Swap)
+			unanswered := r.next(store.Swap)
 			a.cancel()
 			a.ended(context.Canceled)
-			least.End(reply)
-			freed := slices.ContainsFunc(r.sent(), func(op *store.Op) bool {
-				return op.Verb == store.Release && op.Value.Token() == token && slices.Equal(op.Keys, keys)
-			})
-			if freed != want {
-				r.Errorf("after %+v, the voucher's keys are freed: %v", reply, freed)
+			for range c.outage / maxReleasePause {
+				endAll(r.sent(), store.Result{Err: io.EOF})
+				time.Sleep(maxReleasePause)
 			}
+			r.next(store.Swap).End(c.reply)
+
+			wanted := []string{unanswered.Value.Token()}
+			if c.frees {
+				wanted = slices.Insert(wanted, 0, token)
+			}
+			for _, want := range wanted {
+				release := r.next(store.Release)
+				if release.Value.Token() != want || !slices.Equal(release.Keys, keys) {
+					r.Errorf("%+v: it releases %q as %q, want %s", c, release.Keys, release.Value, want)
+				}
+				release.End(store.Result{})
+			}
+			r.expect()
 		})
 	}
+}
+
+func TestResumeThatNeverReachedTheServerLeavesTheVoucherAlone(t *testing.T) {
+	withRig(t, func(r *rig) {
+		keys, s := []string{"k2", "k1"}, noWait()
+		s.Voucher, _ = newVoucher(keys, 0)
+		s.Resumes = true
+		a := r.ask(s, keys...)
+		r.next(store.Swap).End(store.Result{Err: &store.Failure{Err: io.EOF, Effect: store.NotRun}})
+		a.ended(ErrUnavailable)
+		r.expect()
+	})
 }
