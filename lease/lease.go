@@ -20,7 +20,8 @@ func (l *Lease) core() *engine.Lease { return (*engine.Lease)(l).OrInvalid() }
 func (l *Lease) Context() context.Context { return l.core().Context() }
 
 // Err returns nil while the lease is held, and afterwards why it ended. It
-// reads the clock, so it is right even straight after the process was paused.
+// reads the clock, so it is right even straight after the process was paused or
+// the machine suspended.
 func (l *Lease) Err() error { return l.core().Err() }
 
 // ValidUntil returns the time at which the lease will be lost unless it is

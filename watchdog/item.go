@@ -30,11 +30,12 @@ type Item[T any] struct {
 }
 
 // Deadline returns when the item expires unless a renewal is confirmed first.
-// It only moves forward, and not at all once it has passed.
+// It only moves forward, and not at all once it has passed. Time for which the
+// machine was suspended counts.
 func (it *Item[T]) Deadline() time.Time {
 	it.watchdog.mu.Lock()
 	defer it.watchdog.mu.Unlock()
-	return it.deadline
+	return lifetime.Recount(time.Now(), it.deadline)
 }
 
 // Stop ends the watch. A renewal or expiry that was already handed out may
@@ -52,7 +53,8 @@ func (it *Item[T]) Stop() {
 	}
 }
 
-func (it *Item[T]) confirm(sent time.Time) {
+func (it *Item[T]) confirm(now, sent time.Time) {
+	sent = lifetime.Recount(now, sent)
 	it.deadline = lifetime.Deadline(sent, it.ttl)
 	it.due = sent.Add(it.ttl / renewEvery)
 	it.retrying = false
@@ -94,11 +96,12 @@ func (r Renewal[T]) Done(err error) {
 	defer w.mu.Unlock()
 
 	now := time.Now()
-	if it.index == unscheduled || !now.Before(it.deadline) || !lifetime.Deadline(r.handedOut, it.ttl).After(it.deadline) {
+	left := lifetime.Left(now, it.deadline)
+	if it.index == unscheduled || left <= 0 || lifetime.Left(now, lifetime.Deadline(r.handedOut, it.ttl)) <= left {
 		return
 	}
 	if err == nil {
-		it.confirm(r.handedOut)
+		it.confirm(now, r.handedOut)
 	} else if sooner := it.retryAt(now, it.ttl/failurePause); sooner.Before(it.due) {
 		it.due = sooner
 	}

@@ -5,7 +5,8 @@
 // An item is due for renewal every third of its ttl, counted from when its last
 // successful renewal began. A renewal that fails or gets no answer is asked for
 // again. If none has succeeded after 80% of the ttl, the item expires for good.
-// The last 20% is its owner's time to stop.
+// The last 20% is its owner's time to stop. Time for which the machine was
+// suspended counts, and so does a step forward of the wall clock.
 package watchdog
 
 import (
@@ -13,11 +14,16 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/leasehold/leasehold/internal/lifetime"
 )
 
 // linger is how long the goroutine outlives the last item, so that a run of
 // short-lived items does not start one each.
 const linger = 50 * time.Millisecond
+
+// longestSleep bounds how late a suspend is noticed. Timers stand still during one.
+const longestSleep = 250 * time.Millisecond
 
 // A Watchdog schedules renewals and expiries. It is safe for concurrent use.
 type Watchdog[T any] struct {
@@ -31,6 +37,7 @@ type Watchdog[T any] struct {
 	items  schedule[T]
 	timer  *time.Timer // nil while no goroutine runs
 	wakeAt time.Time
+	ticked time.Time // when the items' times were last known to be right
 }
 
 // New returns a Watchdog. Its goroutine runs only while it has items.
@@ -51,7 +58,7 @@ func New[T any](renew func(ctx context.Context, due []Renewal[T]), expired func(
 // its expiry is not reported.
 func (w *Watchdog[T]) Watch(value T, ttl time.Duration, since time.Time) *Item[T] {
 	item := &Item[T]{watchdog: w, value: value, ttl: ttl, index: unscheduled}
-	item.confirm(since)
+	item.confirm(time.Now(), since)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -79,13 +86,32 @@ func (w *Watchdog[T]) Close() {
 func (w *Watchdog[T]) wakeBy(t time.Time) {
 	switch {
 	case w.timer == nil:
-		timer := time.NewTimer(time.Until(t))
-		w.timer, w.wakeAt = timer, t
+		w.ticked = time.Now()
+		timer := time.NewTimer(w.sleepUntil(t))
+		w.timer = timer
 		w.running.Go(func() { w.loop(timer) })
 	case t.Before(w.wakeAt):
-		w.timer.Reset(time.Until(t))
-		w.wakeAt = t
+		w.timer.Reset(w.sleepUntil(t))
 	}
+}
+
+// sleepUntil returns the time for the timer. The caller holds mu.
+func (w *Watchdog[T]) sleepUntil(t time.Time) time.Duration {
+	now := time.Now()
+	sleep := min(t.Sub(now), longestSleep)
+	w.wakeAt = now.Add(sleep)
+	return sleep
+}
+
+// catchUp brings every item forward by the time that a suspend has taken. The caller holds mu.
+func (w *Watchdog[T]) catchUp(now time.Time) {
+	if lifetime.Skipped(w.ticked, now) > 0 {
+		for _, item := range w.items {
+			item.due, item.deadline = lifetime.Recount(now, item.due), lifetime.Recount(now, item.deadline)
+		}
+		heap.Init(&w.items)
+	}
+	w.ticked = now
 }
 
 func (w *Watchdog[T]) loop(timer *time.Timer) {
@@ -108,9 +134,11 @@ func (w *Watchdog[T]) tick() bool {
 	defer w.mu.Unlock()
 
 	now := time.Now()
+	w.catchUp(now)
 	var due []Renewal[T]
 	var expired []*Item[T]
-	for len(w.items) > 0 && w.items[0].ready(now) {
+	anyDue := len(w.items) > 0 && !now.Before(w.items[0].due)
+	for anyDue && len(w.items) > 0 && w.items[0].ready(now) {
 		item := heap.Pop(&w.items).(*Item[T])
 		if now.Before(item.deadline) {
 			due = append(due, Renewal[T]{Value: item.value, item: item, handedOut: now})
@@ -138,7 +166,6 @@ func (w *Watchdog[T]) tick() bool {
 		w.timer = nil
 		return false
 	}
-	w.wakeAt = w.items[0].due
-	w.timer.Reset(time.Until(w.wakeAt))
+	w.timer.Reset(w.sleepUntil(w.items[0].due))
 	return true
 }

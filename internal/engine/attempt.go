@@ -91,8 +91,10 @@ func (a *acquisition) accept(n store.Notice) *grant {
 	if n.Fence == 0 || a.Replicas > 0 {
 		return nil
 	}
-	sent := a.client.lobby.epoch.Add(n.Stamp)
-	if passed(sent.Add(a.TTL/freshShare)) || sent.Before(a.waiter.refusedAt) { // or a later take found the keys gone
+	// Not from the epoch itself, since the wall clock may have stepped since then.
+	refusedAt := a.waiter.refusedAt
+	sent := refusedAt.Add(n.Stamp - refusedAt.Sub(a.client.lobby.epoch))
+	if passed(sent.Add(a.TTL/freshShare)) || sent.Before(refusedAt) { // or a later take found the keys gone
 		return nil
 	}
 	return &grant{value: a.waiter.value, sent: sent, fence: n.Fence, keys: a.keys, parts: a.parts, handed: true}

@@ -1,6 +1,10 @@
 package engine
 
-import "time"
+import (
+	"time"
+
+	"github.com/leasehold/leasehold/internal/lifetime"
+)
 
 // await waits for done, and reports whether it came before stop and deadline.
 func (c *Client) await(done, stop <-chan struct{}, deadline time.Time) bool {
@@ -37,4 +41,5 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-func passed(t time.Time) bool { return time.Since(t) >= 0 }
+// passed goes by either clock, so that time for which the machine was suspended counts.
+func passed(t time.Time) bool { return lifetime.Left(time.Now(), t) <= 0 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/leasehold/leasehold/internal/lifetime"
 	"github.com/leasehold/leasehold/internal/store"
 )
 
@@ -113,7 +114,7 @@ func (l *Lease) Context() context.Context { return &l.held }
 
 // Err returns nil while the lease is held, and afterwards why it ended.
 func (l *Lease) Err() error {
-	if l.held.Err() == nil && time.Since(l.granted) >= time.Duration(l.safeFor.Load()) {
+	if l.held.Err() == nil && passed(l.granted.Add(time.Duration(l.safeFor.Load()))) {
 		l.checkClock()
 	}
 	return context.Cause(l.held.Context)
@@ -150,8 +151,10 @@ func (l *Lease) deadline() (at time.Time, first *heldPart) {
 			at, first = t, &l.parts[i]
 		}
 	}
-	if limit := l.settings.MaxHold; limit > 0 && limit <= at.Sub(l.granted) {
-		return l.granted.Add(limit), nil
+	if l.settings.MaxHold > 0 {
+		if limit := lifetime.Recount(time.Now(), l.granted.Add(l.settings.MaxHold)); !limit.After(at) {
+			return limit, nil
+		}
 	}
 	return at, first
 }
@@ -170,7 +173,7 @@ func (l *Lease) checkClockLocked() {
 	now := time.Now() // read first: a renewal confirmed after this was in time
 	switch at, part := l.deadline(); {
 	case now.Before(at):
-		l.safeFor.Store(int64(at.Sub(l.granted)))
+		l.safeFor.Store(int64(lifetime.Left(l.granted, at)))
 	case part == nil:
 		l.loseLocked(fmt.Errorf("%w (%v)", ErrMaxHold, l.settings.MaxHold))
 	default:
