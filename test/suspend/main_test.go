@@ -59,7 +59,9 @@ func TestInABuildThatCanBeSuspended(t *testing.T) {
 	}})
 	Must(t, err)
 
-	command := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-v", "-vet=off", "-overlay", save("overlay.json", string(overlay)))
+	command := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-v", "-vet=off",
+		"-gcflags=all=-N -l", // which compiles sooner
+		"-overlay", save("overlay.json", string(overlay)))
 	command.Env = append(os.Environ(), secondsEnv+"=0")
 	if output, err := command.CombinedOutput(); err != nil || !strings.Contains(string(output), "--- PASS") {
 		t.Fatalf("%v\n%s", err, output)

@@ -60,7 +60,7 @@ func TestLeaseIsRenewedAtOnceAfterAShorterSuspend(t *testing.T) {
 	l := Hold(t, newClient(t), Keys("k"))
 	for range 3 {
 		skipClock(t, ttl*7/10)
-		testredis.Eventually(t, Soon, "a renewal", func() bool { return time.Until(l.ValidUntil()) > ttl*7/10 })
+		testredis.Eventually(t, Soon, "a renewal", func() bool { return time.Until(l.ValidUntil().Round(0)) > ttl*7/10 })
 		Must(t, l.Err())
 	}
 	Must(t, l.Release())
