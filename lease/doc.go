@@ -2,11 +2,11 @@
 // that runs out unless its holder keeps renewing it.
 //
 // A lease cannot stop a write that is already on its way. If the holder is
-// paused past the TTL, Redis loses or evicts a key, or a clock jumps, a second
-// holder can enter while the first still believes that it is alone. Only the
-// store that is written to can close that gap, by checking [Lease.Fence]. Apart
-// from those faults, two leases whose [Lease.Err] is nil never have the same
-// key, unless both allow it with [Shared] or [WithPermits].
+// paused past the TTL, or Redis loses or evicts a key, or its clock jumps, a
+// second holder can enter while the first still believes that it is alone. Only
+// the store that is written to can close that gap, by checking [Lease.Fence].
+// Apart from those faults, two leases whose [Lease.Err] is nil never have the
+// same key, unless both allow it with [Shared] or [WithPermits].
 //
 // Start with [New] and [Client.Do]. Do takes every key or none, waits its turn,
 // renews the keys while the work runs, ends the work's context if the lease is
