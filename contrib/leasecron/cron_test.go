@@ -3,112 +3,14 @@ package leasecron_test
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
-	"sync"
 	"testing"
 	"time"
-
-	"github.com/go-co-op/gocron/v2"
 
 	"github.com/leasehold/leasehold/contrib/leasecron"
 	. "github.com/leasehold/leasehold/internal/testkit/steps"
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
 	"github.com/leasehold/leasehold/lease"
 )
-
-const (
-	ttl    = 3 * time.Second
-	skew   = 10 * time.Second
-	period = time.Minute
-	jobKey = "cron:report"
-)
-
-func TestMain(m *testing.M) { testredis.Main(m) }
-
-// A host is a scheduler with a Client of its own, and a Locker or an Elector.
-type host struct {
-	gocron.Scheduler
-	client *lease.Client
-	locker *leasecron.Locker
-	resign func() error
-}
-
-type hostMaker func(*testing.T, *lease.Client) host
-
-func lockerHost(t *testing.T, c *lease.Client) host {
-	locker, err := leasecron.NewLocker(c, skew, lease.WithTTL(ttl), Patiently())
-	Must(t, err)
-	return newHost(t, host{client: c, locker: locker, resign: func() error { return nil }}, gocron.WithDistributedLocker(locker))
-}
-
-func electorHost(t *testing.T, c *lease.Client) host {
-	elector, err := leasecron.NewElector(c, jobKey, skew, lease.WithTTL(ttl), Patiently())
-	Must(t, err)
-	return newHost(t, host{client: c, resign: elector.Close}, gocron.WithDistributedElector(elector))
-}
-
-func newHost(t *testing.T, h host, option gocron.SchedulerOption) host {
-	var err error
-	h.Scheduler, err = gocron.NewScheduler(option, gocron.WithStopTimeout(time.Hour))
-	Must(t, err)
-	t.Cleanup(func() { _ = h.stop() }) // a test that cares has stopped it already
-	h.Start()
-	return h
-}
-
-func (h host) stop() error { return errors.Join(h.Shutdown(), h.resign()) }
-
-// schedule has job run once a period, first after a delay, which stands for the host's clock.
-func (h host) schedule(t *testing.T, delay time.Duration, job func(context.Context)) {
-	t.Helper()
-	start := gocron.WithStartImmediately()
-	if delay > 0 {
-		start = gocron.WithStartDateTime(time.Now().Add(delay))
-	}
-	_, err := h.NewJob(gocron.DurationJob(period), gocron.NewTask(job), gocron.WithName("report"), gocron.WithStartAt(start))
-	Must(t, err)
-}
-
-// A runLog notes which host began each run.
-type runLog struct {
-	mu    sync.Mutex
-	hosts []string
-}
-
-func (r *runLog) job(host string, length time.Duration) func(context.Context) {
-	return func(context.Context) {
-		r.mu.Lock()
-		r.hosts = append(r.hosts, host)
-		r.mu.Unlock()
-		time.Sleep(length)
-	}
-}
-
-func (r *runLog) want(t *testing.T, hosts string) {
-	t.Helper()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !slices.Equal(r.hosts, strings.Fields(hosts)) {
-		t.Errorf("the job ran on %v, want [%s]", r.hosts, hosts)
-	}
-}
-
-func inVirtualTime(t *testing.T, test func(*testing.T, *Server)) {
-	testredis.EachOf(t, []testredis.Kind{testredis.Virtual}, test)
-}
-
-func withEach(t *testing.T, kinds []testredis.Kind, test func(t *testing.T, s *Server, newHost func() host)) {
-	for name, maker := range map[string]hostMaker{"locker": lockerHost, "elector": electorHost} {
-		t.Run(name, func(t *testing.T) {
-			testredis.EachOf(t, kinds, func(t *testing.T, s *Server) {
-				test(t, s, func() host { return maker(t, NewClient(t, s)) })
-			})
-		})
-	}
-}
-
-var virtual = []testredis.Kind{testredis.Virtual, testredis.VirtualCluster}
 
 func TestJobShorterThanTheSkewRunsOnceEachPeriod(t *testing.T) {
 	withEach(t, virtual, func(t *testing.T, _ *Server, newHost func() host) {
@@ -198,8 +100,8 @@ func TestHostThatIsCutOffStopsAndComesBack(t *testing.T) {
 			inVirtualTime(t, func(t *testing.T, s *Server) {
 				var runs runLog
 				c, proxy := ProxiedClient(t, s)
-				maker(t, c).schedule(t, time.Second, runs.job("a", 0))
-				second := maker(t, NewClient(t, s))
+				maker(t, c, settings{}).schedule(t, time.Second, runs.job("a", 0))
+				second := maker(t, NewClient(t, s), settings{})
 				second.schedule(t, skew, runs.job("b", 0))
 				time.Sleep(period / 2)
 				proxy.Cut()
@@ -217,7 +119,7 @@ func TestHostThatIsCutOffStopsAndComesBack(t *testing.T) {
 
 func TestJobHearsOfItsLossAndNeverGetsItsSuccessorsLease(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, s *Server) {
-		h, leases := lockerHost(t, NewClient(t, s)), make(chan *lease.Lease, 4)
+		h, leases := lockerHost(t, NewClient(t, s), settings{}), make(chan *lease.Lease, 4)
 		h.schedule(t, 0, func(context.Context) {
 			leases <- h.locker.Lease("report")
 			time.Sleep(period + skew)
@@ -261,7 +163,12 @@ func TestBadArgumentsAreRefusedAtOnce(t *testing.T) {
 			client *lease.Client
 			skew   time.Duration
 			option lease.Option
-		}{"Client": {}, "skew": {client: c, skew: -1}, "TTL": {client: c, option: lease.WithTTL(1)}} {
+		}{
+			"Client": {},
+			"skew":   {client: c, skew: -1},
+			"TTL":    {client: c, option: lease.WithTTL(1)},
+			"resume": {client: c, option: lease.Resume("a voucher")},
+		} {
 			_, lockerErr := leasecron.NewLocker(arguments.client, arguments.skew, arguments.option)
 			_, electorErr := leasecron.NewElector(arguments.client, "leader", arguments.skew, arguments.option)
 			for _, err := range []error{lockerErr, electorErr} {

@@ -3,7 +3,6 @@ package leasecron
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -28,12 +27,13 @@ type Elector struct {
 }
 
 // NewElector returns an Elector that competes for key, with opts for its lease.
-// It does no I/O.
+// Whatever they and the Client's defaults say, that lease is exclusive, is never
+// waited for, and has no minimum or maximum hold. NewElector does no I/O.
 func NewElector(c *lease.Client, key string, skew time.Duration, opts ...lease.Option) (*Elector, error) {
 	if err := validate(c, key, skew, opts); err != nil {
 		return nil, err
 	}
-	return &Elector{client: c, key: key, skew: skew, opts: slices.Clone(opts)}, nil
+	return &Elector{client: c, key: key, skew: skew, opts: electorOptions(opts)}, nil
 }
 
 // IsLeader is called by gocron before each run. It returns nil if this host

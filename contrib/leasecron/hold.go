@@ -2,11 +2,7 @@ package leasecron
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"sync"
-	"time"
 
 	"github.com/leasehold/leasehold/lease"
 )
@@ -25,7 +21,7 @@ func tryHold(ctx context.Context, c *lease.Client, key string, opts []lease.Opti
 			granted <- l
 			<-finished
 			return nil
-		}, slices.Concat(opts, []lease.Option{lease.NoWait()})...)
+		}, opts...)
 	}()
 	select {
 	case err := <-result:
@@ -36,17 +32,4 @@ func tryHold(ctx context.Context, c *lease.Client, key string, opts []lease.Opti
 			return <-result
 		})}, nil
 	}
-}
-
-// validate finds bad arguments at once, since gocron would skip every run in silence.
-func validate(c *lease.Client, key string, skew time.Duration, opts []lease.Option) error {
-	if skew < 0 {
-		return fmt.Errorf("%w: the skew is negative: %v", lease.ErrInvalid, skew)
-	}
-	ended, cancel := context.WithCancel(context.Background())
-	cancel() // so the call checks its arguments, and sends nothing
-	if _, err := c.Acquire(ended, []string{key}, opts...); !errors.Is(err, context.Canceled) {
-		return err
-	}
-	return nil
 }

@@ -26,14 +26,14 @@ type Locker struct {
 
 // NewLocker returns a Locker that keeps a job's key until the job has ended,
 // and for at least skew from its start. So skew must be shorter than the job's
-// period. opts apply to each lease, but a run never waits for its key.
-// NewLocker does no I/O.
+// period. opts apply to each lease. Whatever they and the Client's defaults
+// say, that lease is exclusive, is never waited for, and has skew as its minimum
+// hold. NewLocker does no I/O.
 func NewLocker(c *lease.Client, skew time.Duration, opts ...lease.Option) (*Locker, error) {
-	opts = slices.Concat([]lease.Option{lease.WithMinHold(skew)}, opts)
 	if err := validate(c, keyPrefix, skew, opts); err != nil {
 		return nil, err
 	}
-	return &Locker{client: c, opts: opts, runs: map[string]*lease.Lease{}}, nil
+	return &Locker{client: c, opts: lockerOptions(skew, opts), runs: map[string]*lease.Lease{}}, nil
 }
 
 // Lock is called by gocron before each run. Its error matches [lease.ErrBusy]
