@@ -7,6 +7,10 @@
 // even after the scheduler has cancelled the job's context. Neither can stop a
 // job whose lease is lost, but the job can watch for that with [Locker.Lease].
 //
+// A run is skipped if Redis has not granted its key within the skew, or 1 s if
+// that is longer, since another host may have done it by then. A skew of zero
+// sets no such limit.
+//
 // gocron skips a run on any error. So while Redis is down nothing runs, and
 // missed runs are not made up. To see those errors, watch for Refused events
 // with [lease.WithObserver]. NewLocker and NewElector each cause one such event

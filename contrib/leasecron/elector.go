@@ -40,6 +40,8 @@ func NewElector(c *lease.Client, key string, skew time.Duration, opts ...lease.O
 // leads, or has just taken the free key. If another leads, the error matches
 // [lease.ErrBusy].
 func (e *Elector) IsLeader(ctx context.Context) (err error) {
+	ctx, cancel := untilTooLate(ctx, e.skew)
+	defer cancel()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {

@@ -16,8 +16,15 @@ const keyPrefix = "cron:"
 
 // A Locker is for [gocron.WithDistributedLocker]. It takes the key "cron:" plus
 // the job's name, so give each job a name of its own with [gocron.WithName].
+//
+// gocron does not tell a Locker which run it is starting, or when that was due.
+// So a run that waits in gocron's queue for longer than the skew looks like a new
+// one, and may repeat another host's. If you give [gocron.LimitModeWait] to
+// [gocron.WithLimitConcurrentJobs], use an [Elector], or a skew that covers the
+// longest wait.
 type Locker struct {
 	client *lease.Client
+	skew   time.Duration
 	opts   []lease.Option
 
 	mu   sync.Mutex
@@ -33,7 +40,7 @@ func NewLocker(c *lease.Client, skew time.Duration, opts ...lease.Option) (*Lock
 	if err := validate(c, keyPrefix, skew, opts); err != nil {
 		return nil, err
 	}
-	return &Locker{client: c, opts: lockerOptions(skew, opts), runs: map[string]*lease.Lease{}}, nil
+	return &Locker{client: c, skew: skew, opts: lockerOptions(skew, opts), runs: map[string]*lease.Lease{}}, nil
 }
 
 // Lock is called by gocron before each run. Its error matches [lease.ErrBusy]
@@ -43,6 +50,8 @@ func (k *Locker) Lock(ctx context.Context, job string) (gocron.Lock, error) {
 	if !k.beginRun(job) {
 		return nil, fmt.Errorf("%w: the job %q is still running here", lease.ErrBusy, job)
 	}
+	ctx, cancel := untilTooLate(ctx, k.skew)
+	defer cancel()
 	h, err := tryHold(ctx, k.client, keyPrefix+job, slices.Concat([]lease.Option{lease.WithName(job)}, k.opts))
 	if err != nil {
 		k.endRun(job)
