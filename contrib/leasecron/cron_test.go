@@ -188,3 +188,20 @@ func TestBadArgumentsAreRefusedAtOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestEverySkippedRunMatchesErrNotGranted(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, s *Server) {
+		locker := lockerHost(t, NewClient(t, s), settings{}).locker
+		lock, err := locker.Lock(t.Context(), "report")
+		Must(t, err)
+		_, whileRunning := locker.Lock(t.Context(), "report")
+		Must(t, lock.Unlock(t.Context()))
+		_, withinSkew := locker.Lock(t.Context(), "report")
+		WantErr(t, whileRunning, lease.ErrBusy, lease.ErrNotGranted)
+		WantErr(t, withinSkew, lease.ErrBusy, lease.ErrNotGranted)
+
+		elector := electorHost(t, NewClient(t, s), settings{}).elector
+		Must(t, elector.Close())
+		WantErr(t, elector.IsLeader(t.Context()), lease.ErrClosed, lease.ErrNotGranted)
+	})
+}

@@ -5,7 +5,8 @@
 // Both take a skew: the most by which two hosts may differ in when they start
 // the same run. Both keep their lease renewed for however long a job takes,
 // even after the scheduler has cancelled the job's context. Neither can stop a
-// job whose lease is lost, but the job can watch for that with [Locker.Lease].
+// job whose lease is lost, but the job can watch for that with [Locker.Lease]
+// or [Elector.Lease].
 //
 // A run is skipped if Redis has not granted its key within the skew, or 1 s if
 // that is longer, since another host may have done it by then. A skew of zero

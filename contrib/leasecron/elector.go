@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasehold/leasehold/lease"
@@ -12,13 +13,16 @@ import (
 // An Elector is for gocron.WithDistributedElector. The first host to have a job
 // due becomes the leader, and stays so until it closes its Elector or loses its
 // lease. gocron asks who leads only before a run, so a job that is running when
-// the lease is lost carries on. Use a [Locker] for jobs that must notice a
-// loss.
+// the lease is lost carries on, unless it watches [Elector.Lease].
+//
+// With an Elector set, gocron never calls a Locker, not even a job's own.
 type Elector struct {
 	client *lease.Client
 	key    string
 	skew   time.Duration
 	opts   []lease.Option
+
+	latest atomic.Pointer[lease.Lease] // apart from mu, which is held during I/O
 
 	mu      sync.Mutex
 	term    *hold // nil while another leads
@@ -45,7 +49,7 @@ func (e *Elector) IsLeader(ctx context.Context) (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
-		return fmt.Errorf("%w: the Elector has resigned", lease.ErrClosed)
+		return fmt.Errorf("%w: %w: the Elector has resigned", lease.ErrNotGranted, lease.ErrClosed)
 	}
 	if e.term != nil && e.term.lease.Err() != nil {
 		_ = e.term.release() // the Client has reported the loss
@@ -55,10 +59,19 @@ func (e *Elector) IsLeader(ctx context.Context) (err error) {
 		if e.term, err = tryHold(ctx, e.client, e.key, e.opts); err != nil {
 			return err
 		}
+		e.latest.Store(e.term.lease)
 	}
 	e.lastRun = time.Now()
 	return nil
 }
+
+// Lease returns the lease under which this host leads, or last led. It is nil
+// only if the host has never led, and so never in a job. The job can watch its
+// Context for a loss, and pass on its Fence, which all the leader's jobs share.
+//
+// Call it once, as the job begins, and do not release it. After a loss, a later
+// call may return a new lease, though another host has led in between.
+func (e *Elector) Lease() *lease.Lease { return e.latest.Load() }
 
 // Close resigns. A leader first waits until the skew has passed since its last
 // run began, so that a slower host does not repeat that run. The error matches
