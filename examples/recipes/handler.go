@@ -21,6 +21,8 @@ func settleHandler(leases *lease.Client, settle func(context.Context, *lease.Lea
 		switch {
 		case err == nil:
 			w.WriteHeader(http.StatusNoContent)
+		case !errors.Is(err, lease.ErrNotGranted): // the work failed, or lost its lease
+			http.Error(w, "the rows may be partly settled", http.StatusInternalServerError)
 		case errors.As(err, &busy):
 			var held []string
 			for _, h := range busy.Holders {
@@ -31,10 +33,8 @@ func settleHandler(leases *lease.Client, settle func(context.Context, *lease.Lea
 			_ = json.NewEncoder(w).Encode(map[string][]string{"busy": held})
 		case errors.Is(err, lease.ErrInvalid):
 			http.Error(w, "bad list of rows", http.StatusBadRequest)
-		case errors.Is(err, lease.ErrUnavailable):
+		default:
 			http.Error(w, "try again later", http.StatusServiceUnavailable)
-		default: // the work failed, or lost its lease
-			http.Error(w, "the rows may be partly settled", http.StatusInternalServerError)
 		}
 	}
 }

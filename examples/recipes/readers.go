@@ -11,5 +11,5 @@ func readAccount(ctx context.Context, leases *lease.Client, id string, read func
 }
 
 func writeAccount(ctx context.Context, leases *lease.Client, id string, write func(context.Context, *lease.Lease) error) error {
-	return leases.Do(ctx, []string{"account:" + id}, write)
+	return leases.Do(ctx, []string{"account:" + id}, write, lease.WithPermits(1))
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasehold/leasehold/internal/testkit/steps"
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
 	"github.com/leasehold/leasehold/lease"
 	"github.com/leasehold/leasehold/lease/leasetest"
@@ -65,10 +66,31 @@ func TestHandlerAnswersEachOutcome(t *testing.T) {
 	}
 }
 
+func TestHandlerDoesNotTakeTheWorksErrorForARefusal(t *testing.T) {
+	for name, refuse := range map[string]func(*leasetest.Fixture) (key string){
+		"busy":        func(leases *leasetest.Fixture) string { leases.Hold("bank"); return "bank" },
+		"unavailable": func(leases *leasetest.Fixture) string { leases.Down(); return "bank" },
+		"invalid":     func(*leasetest.Fixture) string { return "" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			leases := steadyLeases(t)
+			handler := settleHandler(leases.Client, func(ctx context.Context, _ *lease.Lease) error {
+				defer leases.Up()
+				return leases.Do(ctx, []string{refuse(leases)}, steps.Nothing, lease.NoWait())
+			})
+			w := httptest.NewRecorder()
+			handler(w, httptest.NewRequest(http.MethodPost, "/settle?row=7", nil))
+			if w.Code != http.StatusInternalServerError {
+				t.Errorf("got status %d for work that had begun", w.Code)
+			}
+		})
+	}
+}
+
 func TestOnlyWorkThatNeverRanIsRequeued(t *testing.T) {
 	leases, began, requeued := leasetest.New(t), 0, 0
 	try := func(row string) error {
-		return settleOrRequeue(t.Context(), leases.Client, []string{row}, func(ctx context.Context) error {
+		return settleOrRequeue(t.Context(), leases.Client, []string{row}, func(ctx context.Context, _ *lease.Lease) error {
 			began++
 			return leases.Do(ctx, []string{"bank"}, func(context.Context, *lease.Lease) error { return nil }, lease.NoWait())
 		}, func() error { requeued++; return nil })
@@ -95,7 +117,7 @@ func TestCronJobRunsOnceAndKeepsItsOwnError(t *testing.T) {
 	leases, runs := leasetest.New(t), 0
 	job := func(context.Context) error {
 		runs++
-		return lease.ErrBusy // from a lease of the job's own
+		return errors.Join(lease.ErrNotGranted, lease.ErrBusy) // from a lease of the job's own
 	}
 	want(t, hourly(t.Context(), leases.Client, "invoices", job), lease.ErrBusy)
 	for range 4 {
@@ -133,6 +155,20 @@ func TestLeaderStandsAgainAfterALossAndAnOutage(t *testing.T) {
 	})
 	if want(t, err, context.Canceled); terms != 3 {
 		t.Errorf("led %d times, want 3", terms)
+	}
+}
+
+func TestLeaderReturnsItsOwnErrBusy(t *testing.T) {
+	leases, terms := steadyLeases(t), 0
+	leases.Hold("bank")
+	ctx, cancel := context.WithTimeout(t.Context(), soon)
+	defer cancel()
+	err := campaign(ctx, leases.Client, func(ctx context.Context, _ *lease.Lease) error {
+		terms++
+		return leases.Do(ctx, []string{"bank"}, steps.Nothing, lease.NoWait())
+	})
+	if want(t, err, lease.ErrBusy); terms != 1 {
+		t.Errorf("led %d times", terms)
 	}
 }
 

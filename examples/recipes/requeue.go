@@ -7,11 +7,10 @@ import (
 	"github.com/leasehold/leasehold/lease"
 )
 
-func settleOrRequeue(ctx context.Context, leases *lease.Client, rows []string, settle func(context.Context) error, requeue func() error) error {
-	ran, err := lease.Call(ctx, leases, rows, func(ctx context.Context, _ *lease.Lease) (bool, error) {
-		return true, settle(ctx)
-	}, lease.NoWait())
-	if !ran && (errors.Is(err, lease.ErrBusy) || errors.Is(err, lease.ErrUnavailable)) {
+func settleOrRequeue(ctx context.Context, leases *lease.Client, rows []string, settle func(context.Context, *lease.Lease) error, requeue func() error) error {
+	err := leases.Do(ctx, rows, settle, lease.NoWait())
+	mayPass := errors.Is(err, lease.ErrBusy) || errors.Is(err, lease.ErrUnavailable)
+	if errors.Is(err, lease.ErrNotGranted) && mayPass {
 		return requeue() // nothing was done, so it is safe to try again later
 	}
 	return err

@@ -172,3 +172,17 @@ func TestOppositeTransfersBothFinish(t *testing.T) {
 		t.Errorf("made %v moves in %v tries, want one each, and one try repeated", moves, tries)
 	}
 }
+
+func TestTransferThatHasBegunToMoveIsNotRepeated(t *testing.T) {
+	leases, moves := steadyLeases(t).Client, 0
+	findPayee := func(context.Context) (string, error) { return "account:b", nil }
+	err := transfer(t.Context(), leases, "account:a", findPayee, func(context.Context, string) error {
+		if moves++; moves > 1 {
+			return nil
+		}
+		return errors.Join(lease.ErrNotGranted, lease.ErrDeadlock) // from a lease of move's own
+	})
+	if want(t, err, lease.ErrDeadlock); moves != 1 {
+		t.Errorf("moved %d times", moves)
+	}
+}
