@@ -143,3 +143,17 @@ func TestFailedResumeTakesNothingFromTheRivalThatWon(t *testing.T) {
 		})
 	})
 }
+
+func TestResumeThatGaveUpAfterALongOutageTakesNothingFromTheRivalThatWon(t *testing.T) {
+	testredis.EachVirtual(t, func(t *testing.T, s *Server) {
+		keys := Keys("a", "b", "c")
+		voucher := handOff(t, Hold(t, NewClient(t, s), keys))
+		quitter, link := ProxiedClient(t, s)
+		link.Cut()
+		WantErr(t, quitter.Do(t.Context(), keys, Nothing, lease.Resume(voucher)), lease.ErrUnavailable)
+		finish := winFirstKey(t, s, keys, voucher)
+		link.Heal()
+		Must(t, quitter.Close())
+		Must(t, finish())
+	})
+}
