@@ -104,7 +104,29 @@ func (a *acquisition) forfeit() {
 func (c *Client) winsLeastKey(swap store.Request, keys []string, firstSent time.Time) bool {
 	r := c.newRelease(swap, c.leastKey(keys), maxTTL)
 	r.finish()
-	return r.done() && (r.gone == "" || passed(lifetime.Deadline(firstSent, swap.TTL)))
+	switch {
+	case !r.done():
+		return false
+	case r.gone == "":
+		return true
+	}
+	return passed(lifetime.Deadline(firstSent, swap.TTL)) && c.outwaitRival(c.leastKey(keys), swap.TTL)
+}
+
+// outwaitRival returns true once nobody can be in the middle of resuming: the
+// least key is free, or whoever has it has had ttl to finish.
+func (c *Client) outwaitRival(least []store.Part, ttl time.Duration) bool {
+	for finished := time.Now().Add(ttl); !passed(finished); {
+		next := time.Now().Add(maxReleasePause)
+		look := c.store.Send(store.Ops(store.Request{Verb: store.Look, Limit: 1}, least...))
+		if c.await(look.Landed(), c.closed, next) && answered(&look.Ops[0]) && look.Ops[0].Holders == nil {
+			return true
+		}
+		if c.await(c.closing.Done(), nil, next) {
+			return false
+		}
+	}
+	return true
 }
 
 func (c *Client) leastKey(keys []string) []store.Part {

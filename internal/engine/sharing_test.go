@@ -116,6 +116,12 @@ func TestCancelledResumeFindsOutWhetherItWonAndThenFreesTheOtherKeys(t *testing.
 				time.Sleep(maxReleasePause)
 			}
 			r.next(store.Swap).End(c.reply)
+			if c.outage > 0 {
+				r.next(store.Look).End(store.Result{Holders: []store.Holder{{Key: "k1", Token: rivalToken}}})
+				r.expect() // that may be a rival, in the middle of its own Resume
+				time.Sleep(maxReleasePause)
+				r.next(store.Look).End(store.Result{})
+			}
 
 			wanted := []string{unanswered.Value.Token()}
 			if c.frees {

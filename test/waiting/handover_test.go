@@ -179,7 +179,7 @@ func TestWaitersThatAreCutOffAtTheirTurnCostOneTTLInAll(t *testing.T) {
 func TestReleaseHandsOverASmallBatchWhole(t *testing.T) {
 	testredis.EachTimed(t, func(t *testing.T, s *Server) {
 		c, link := listeningClient(t, s)
-		batch := Numbered("{t}", 32)
+		batch := Numbered("{"+Prefix+"k}", 32) // on the server where c listens
 		l := Hold(t, NewClient(t, s), batch[7:8])
 		result := Async(func() acquired {
 			l, err := c.Acquire(t.Context(), batch, Patiently())

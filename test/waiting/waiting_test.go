@@ -235,6 +235,9 @@ func TestWokenBatchPassesTheWakeUpOn(t *testing.T) {
 	})
 }
 
+// receiptLife is how long the server remembers a release, and the longest that any helper key lasts.
+const receiptLife = 6 * time.Second
+
 func TestRandomWorkloadExcludesFinishesAndEmptiesTheQueue(t *testing.T) {
 	const seed, rows = 20261225, 24
 	testredis.EachTimed(t, func(t *testing.T, s *Server) {
@@ -302,7 +305,7 @@ func TestRandomWorkloadExcludesFinishesAndEmptiesTheQueue(t *testing.T) {
 		if n := QueueEntries(t, s); n != 0 {
 			t.Errorf("%d queue entries are left", n)
 		}
-		testredis.Eventually(t, 2*time.Second+Soon, "only fence counters are left", func() bool {
+		testredis.Eventually(t, receiptLife+Soon, "only fence counters are left", func() bool {
 			return !slices.ContainsFunc(s.Keys(t), func(key string) bool { return !strings.Contains(key, ":fence") })
 		})
 	})
