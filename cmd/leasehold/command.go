@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"time"
 
 	"github.com/leasehold/leasehold/lease"
 )
@@ -16,6 +17,13 @@ type command struct {
 	path    string
 	args    []string // the first is the name as it was typed
 	started bool
+}
+
+// jobRules say how the command and its descendants, the job, come to an end.
+type jobRules struct {
+	grace        time.Duration // from a loss to SIGKILL
+	killAfter    time.Duration // from a signal to SIGKILL; zero for never
+	allowDaemons bool
 }
 
 func findCommand(args []string) (*command, error) {
@@ -30,14 +38,14 @@ func findCommand(args []string) (*command, error) {
 	return c, nil
 }
 
-// prepare passes the standard files themselves, so nothing is copied and a
-// terminal stays a terminal.
-func (c *command) prepare(l *lease.Lease) *exec.Cmd {
-	return &exec.Cmd{
-		Path: c.path, Args: c.args,
-		Env:   append(os.Environ(), "LEASEHOLD_FENCE="+strconv.FormatInt(l.Fence(), 10), tokensEnv+"="+tokensInside(l)),
-		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
-	}
+func commandEnvironment(l *lease.Lease) []string {
+	return append(os.Environ(), "LEASEHOLD_FENCE="+strconv.FormatInt(l.Fence(), 10), tokensEnv+"="+tokensInside(l))
+}
+
+// inheritingStandardFiles passes the files themselves, so nothing is copied and
+// a terminal stays a terminal.
+func inheritingStandardFiles(path string, args []string) *exec.Cmd {
+	return &exec.Cmd{Path: path, Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 }
 
 func (c *command) cannotStart(err error) *exit {

@@ -21,6 +21,7 @@ const (
 	exitCannotRun   = 126
 	exitNotFound    = 127
 	exitSignalBase  = 128
+	exitKilled      = exitSignalBase + 9
 )
 
 // An exit is an error that sets the exit status.
@@ -37,6 +38,15 @@ func usageError(format string, args ...any) error {
 }
 
 func exitForSignal(sig syscall.Signal) *exit { return &exit{code: exitSignalBase + int(sig)} }
+
+// markOverrun is for a job that --kill-after cut short. That is no success, even
+// if the command itself had exited with 0.
+func (e *exit) markOverrun() {
+	e.message = "the job was killed, since --kill-after had passed"
+	if e.code == 0 {
+		e.code = exitKilled
+	}
+}
 
 // finish reports a command's result, and returns the exit status.
 func finish(err error) int {

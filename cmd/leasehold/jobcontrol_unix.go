@@ -11,63 +11,66 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The shell knows only the wrapper's process group. This file makes the
-// command's group stop and continue with it, as if they were one job. A stopped
-// wrapper renews nothing, so the command must never run while it is stopped.
+// The shell knows only the wrapper's process group. This file makes the job
+// stop and continue with it. A stopped wrapper renews nothing, so the job must
+// never run while it is stopped.
 
 const (
 	ownGroup = 0 // as a target of kill
 
 	// tidyUp is the time that a program gets to restore the terminal after Ctrl-Z.
 	tidyUp = 50 * time.Millisecond
+
+	// innerRunPatience is the time that a run inside the job gets to suspend itself.
+	innerRunPatience = time.Second
 )
 
 func wantsTerminal(sig syscall.Signal) bool { return sig == syscall.SIGTTIN || sig == syscall.SIGTTOU }
 
 // passOnStop handles a signal that would have stopped the wrapper.
-func (g *group) passOnStop(sig syscall.Signal) {
+func (j *job) passOnStop(sig syscall.Signal) {
 	switch {
-	case wantsTerminal(sig) && g.terminal.takeBack(g.id): // for a pager, say, further down the pipeline
-	case wantsTerminal(sig) && g.terminal.isOurs(): // since the signal was sent
+	case wantsTerminal(sig) && j.terminal.takeBack(j.group): // for a pager, say, further down the pipeline
+	case wantsTerminal(sig) && j.terminal.isOurs(): // since the signal was sent
 	case !canBeContinued():
-	case g.exited:
-		g.suspend(0)
+	case j.exited:
+		j.suspend(0)
 	default:
-		g.stopAsked = true
-		g.signal(sig)
+		j.stopAsked = true
+		j.keeper.order(signalGroup, sig)
 	}
 }
 
 // followStop handles a command that has stopped.
-func (g *group) followStop() {
-	if g.nested && !g.stopAsked && !g.terminal.belongsTo(g.id) {
-		g.stoppedBy = syscall.SIGTTIN // another wrapper can stop only by SIGSTOP, whatever its reason
+func (j *job) followStop() {
+	if j.nested && !j.stopAsked && !j.terminal.belongsTo(j.group) {
+		j.stoppedBy = syscall.SIGTTIN // another wrapper can stop only by SIGSTOP, whatever its reason
 	}
-	asksForTerminal := wantsTerminal(g.stoppedBy)
+	asksForTerminal := wantsTerminal(j.stoppedBy)
 	switch {
-	case asksForTerminal && g.terminal.lend(g.id):
-		g.proceed()
+	case asksForTerminal && j.terminal.lend(j.group):
+		j.proceed()
 	case !canBeContinued():
-		if g.stoppedBy == syscall.SIGTSTP {
-			g.proceed()
+		if j.stoppedBy == syscall.SIGTSTP {
+			j.proceed()
 		}
-	case g.stopAsked:
-		g.suspend(0)
+	case j.stopAsked:
+		j.suspend(0)
 	case asksForTerminal:
-		g.suspend(g.stoppedBy)
-	case g.terminal.belongsTo(g.id):
-		g.suspend(syscall.SIGTSTP)
+		j.suspend(j.stoppedBy)
+	case j.terminal.belongsTo(j.group):
+		j.suspend(syscall.SIGTSTP)
 	}
 	// Otherwise someone paused the command alone, and it keeps its lease.
 }
 
-// suspend freezes the command's group, stops the wrapper, and returns once both
-// go on. If relay is set, the rest of the wrapper's job gets it: the terminal
+// suspend freezes the job, stops the wrapper, and returns once both
+// go on. If relay is set, the rest of the wrapper's group gets it: the terminal
 // sent it to the command's group only.
-func (g *group) suspend(relay syscall.Signal) {
-	time.Sleep(min(tidyUp, g.grace/2))
-	g.signal(syscall.SIGSTOP) // some of its processes may ignore the other stops
-	hadTerminal := g.terminal.takeBack(g.id)
+func (j *job) suspend(relay syscall.Signal) {
+	time.Sleep(min(tidyUp, j.grace/2))
+	postponed := j.freeze()
+	hadTerminal := j.terminal.takeBack(j.group)
 
 	continued := make(chan os.Signal, 1)
 	signal.Notify(continued, syscall.SIGCONT)
@@ -75,20 +78,39 @@ func (g *group) suspend(relay syscall.Signal) {
 	if relay != 0 {
 		signal.Ignore(relay)
 		_ = syscall.Kill(ownGroup, relay)
-		signal.Notify(g.stops, relay)
+		signal.Notify(j.stops, relay)
 	}
 	// SIGSTOP, since Go cannot give a caught signal its default action back.
 	_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	<-continued // kill may return before this thread has stopped
 
-	g.stopAsked = false
-	for len(g.stops) > 0 {
-		<-g.stops
+	j.stopAsked = false
+	for len(j.stops) > 0 {
+		<-j.stops
 	}
 	if hadTerminal {
-		g.terminal.lend(g.id)
+		j.terminal.lend(j.group)
 	}
-	g.proceed()
+	j.proceed()
+	for _, r := range postponed {
+		j.note(r)
+	}
+}
+
+// freeze returns once every process of the job has been sent SIGSTOP. Some may
+// ignore the other stops, or be in a group that did not get them. It gives the
+// reports that came meanwhile, since acting on one now could undo the freeze.
+func (j *job) freeze() (postponed []jobReport) {
+	j.keeper.send(order{Action: freezeJob, Patience: min(innerRunPatience, j.grace/2)})
+	for {
+		r, open := j.keeper.await()
+		if !open || r.Event == jobFrozen {
+			return postponed
+		}
+		if r.Event != commandStopped {
+			postponed = append(postponed, r)
+		}
+	}
 }
 
 // canBeContinued is false in the session leader's group, as under ssh -t or in

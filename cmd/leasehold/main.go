@@ -21,6 +21,7 @@ import (
 )
 
 func main() {
+	keepJobIfAsked()
 	logging.Disable()
 	os.Exit(finish(newRootCommand().Execute()))
 }

@@ -16,6 +16,7 @@ const maxGrace = 10 * time.Second
 type plan struct {
 	keys     []string
 	command  *command
+	rules    jobRules
 	ttl      time.Duration
 	options  []lease.Option // all but those about waiting
 	minHold  time.Duration
@@ -26,13 +27,15 @@ type plan struct {
 	retry     retry.Policy
 }
 
-// grace is the time from SIGTERM to SIGKILL. The keys outlast a loss by a fifth
+// graceFor is the time from a loss to SIGKILL. The keys outlast a loss by a fifth
 // of the TTL, and half of that is kept for clock drift and for the kill itself.
-func (p *plan) grace() time.Duration { return min(p.ttl/10, maxGrace) }
+func graceFor(ttl time.Duration) time.Duration { return min(ttl/10, maxGrace) }
 
 type runFlags struct {
 	*pflag.FlagSet
 	ttl, wait, minHold, maxHold duration
+	killAfter                   duration
+	allowDaemons                bool
 	retry, owner                string
 	keyFiles                    []string
 	noWait, shared              bool
@@ -44,9 +47,9 @@ func newRunCommand(srv *server) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] KEY... -- COMMAND [ARG...]",
 		Short: "Run a command while holding every one of the keys",
-		Long: `Take every KEY or none, run COMMAND with no shell, and release the keys once it has
-exited. COMMAND gets the lease's fence in LEASEHOLD_FENCE. If the lease is lost, its
-process group gets SIGTERM, and SIGKILL before the keys can run out.
+		Long: `Take every KEY or none, run COMMAND with no shell, and release the keys once it and all
+that it started have exited. COMMAND gets the lease's fence in LEASEHOLD_FENCE. If the
+lease is lost, they all get SIGTERM, and SIGKILL before the keys can run out.
 
 The exit status is COMMAND's (128+n for signal n, 126 or 127 if it cannot start), else
 75 busy, 76 lease lost, 69 Redis unavailable, 77 not permitted, 64 usage.`,
@@ -68,6 +71,8 @@ The exit status is COMMAND's (128+n for signal n, 126 or 127 if it cannot start)
 	f.StringVar(&f.owner, "owner", "", "`label` shown to whoever finds a key busy (default host:pid)")
 	f.Var(&f.minHold, "min-hold", "keep the keys this long even if the command ends sooner;\nimplies --no-wait unless --wait or --retry is given")
 	f.Var(&f.maxHold, "max-hold", "end the lease, and the command, after this long")
+	f.Var(&f.killAfter, "kill-after", "after a signal, kill what is left of the job in this time\n(default never)")
+	f.BoolVar(&f.allowDaemons, "allow-daemons", false, "neither wait for nor signal a process that starts its own session")
 	f.Uint8Var(&f.replicas, "replicas", 0, "count a grant or renewal only once `n` replicas have it")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -98,6 +103,7 @@ func (f *runFlags) plan(args []string) (p *plan, err error) {
 		lease.WithTTL(f.ttl.Duration), lease.WithOwner(f.owner), lease.WithReplicas(int(f.replicas)),
 		lease.WithMinHold(f.minHold.Duration), lease.WithMaxHold(f.maxHold.Duration), lease.WithPermits(int(f.permits)),
 	}}
+	p.rules = jobRules{grace: graceFor(p.ttl), killAfter: f.killAfter.Duration, allowDaemons: f.allowDaemons}
 	if f.shared {
 		p.options = append(p.options, lease.Shared())
 	}

@@ -39,7 +39,7 @@ func (p *plan) run(ctx context.Context, srv *server) error {
 	var ended *exit
 	err = p.hold(ctx, client, func(_ context.Context, l *lease.Lease) error {
 		if endWait() == nil {
-			ended = p.command.run(l, p.grace(), signals)
+			ended = p.command.run(l, p.rules, signals)
 		}
 		if !p.command.started && p.minHold > 0 {
 			givenBack.Store(l.Err() == nil)

@@ -255,10 +255,10 @@ func TestKeysAreHeldUntilTheWholeGroupHasExited(t *testing.T) {
 	expectOnlyFences(t, s)
 }
 
-func TestASignalAlsoEndsWhatTheCommandLeftBehind(t *testing.T) {
+func TestKillAfterEndsWhatASignalledCommandLeftBehind(t *testing.T) {
 	t.Parallel()
 	s := testredis.Mini(t)
-	p := script(t, s.URL(), "--ttl 2 k", stubborn)
+	p := script(t, s.URL(), "--kill-after 0.2 k", stubborn)
 	straggler := p.ready()
 	must(t, p.Process.Signal(syscall.SIGTERM))
 	if _ = p.Wait(); !p.ProcessState.Exited() || alive(straggler) {

@@ -144,6 +144,42 @@ func TestCtrlCReachesTheCommandOnce(t *testing.T) {
 	})
 }
 
+func TestCtrlCReachesAnEscapedDescendantOnce(t *testing.T) {
+	needTools(t)
+	eachWayToStart(t, "", func(c *console, line string) {
+		c.write("step", `trap 'n=$((n+1))' INT; echo ready; `+untilDone+`; echo "count $n."`)
+		c.write("job", `setsid -f sh step; `+untilDone)
+		c.enter(line, "ready")
+		c.press(ctrlC, "the command has exited")
+		c.write("done", "")
+		c.press("", "count 1.", "prompt>")
+		expectOnlyFences(c.t, c.server)
+	})
+}
+
+func TestCtrlZFreezesAnEscapedDescendantUntilFg(t *testing.T) {
+	needTools(t)
+	for name, job := range map[string]string{
+		"setsid":           "setsid -f sh step; " + untilDone,
+		"timeout":          "timeout 20 sh step; true",
+		"run in a script":  "$L other -- timeout 20 sh step; true",
+		"run in a session": "setsid -fw $L other -- sh step; true",
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newConsole(t)
+			c.write("step", `echo $$ > pid; echo ready; while [ -e step ] && [ ! -e done ]; do :; done; echo finished`)
+			c.write("job", job)
+			c.enter("$L k -- sh job", "ready")
+			c.press(ctrlZ, "Stopped", "prompt>")
+			testredis.Eventually(t, patience, "the step stops", func() bool { return state(c.read("pid")) == "T" })
+			c.write("done", "")
+			c.enter("fg", "finished", "prompt>")
+			c.enter("echo status $?", "status 0")
+			expectOnlyFences(t, c.server)
+		})
+	}
+}
+
 func TestCtrlCEndsTheCallersLoop(t *testing.T) {
 	c := newConsole(t)
 	c.write("idle", "echo ready; exec sleep 60")

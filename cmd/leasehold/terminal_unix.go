@@ -4,7 +4,6 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"os/signal"
 	"syscall"
 
@@ -30,20 +29,16 @@ func openTerminal(stops chan<- os.Signal) *terminal {
 
 func (t *terminal) close() { _ = unix.Close(t.fd) }
 
-// start gives the command the terminal at once if the wrapper is a whole job in
-// the foreground. In a script or a pipeline, the others need it too, for Ctrl-C
-// at least, so there the command gets it only when it first uses it.
-func (t *terminal) start(cmd *exec.Cmd) error {
+// offerAtStart reports whether the command is to take the terminal at once, as
+// it does if the wrapper is a whole job in the foreground. In a script or a
+// pipeline, the others need it too, for Ctrl-C at least, so there the command
+// gets it only when it first uses it.
+func (t *terminal) offerAtStart() bool {
 	if !t.isOurs() || syscall.Getpgrp() != os.Getpid() || !isTerminal(os.Stdout) {
-		return cmd.Start()
+		return false
 	}
 	t.saveModes()
-	cmd.SysProcAttr.Foreground, cmd.SysProcAttr.Ctty = true, t.fd
-	err := cmd.Start()
-	if err != nil {
-		t.giveTo(syscall.Getpgrp())
-	}
-	return err
+	return true
 }
 
 func (t *terminal) belongsTo(group int) bool {

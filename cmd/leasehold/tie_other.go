@@ -8,4 +8,4 @@ import "syscall"
 
 func tieCommand(*syscall.SysProcAttr) {}
 
-func tieGroup(int) (untie func()) { return func() {} }
+func tieGroup(int) {}
