@@ -160,7 +160,7 @@ func TestCtrlCReachesAnEscapedDescendantOnce(t *testing.T) {
 func TestCtrlZFreezesAnEscapedDescendantUntilFg(t *testing.T) {
 	needTools(t)
 	for name, job := range map[string]string{
-		"setsid":           "setsid -f sh step; " + untilDone,
+		"setsid":           "setsid -fw sh step; true",
 		"timeout":          "timeout 20 sh step; true",
 		"run in a script":  "$L other -- timeout 20 sh step; true",
 		"run in a session": "setsid -fw $L other -- sh step; true",
