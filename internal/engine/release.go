@@ -179,7 +179,10 @@ func (r *release) pursue(stop <-chan struct{}, deadline time.Time, rounds int) b
 		}
 		pending := r.flight.Pending()
 		if !r.client.await(r.flight.Landed(), stop, earlier(deadline, time.Now().Add(r.stall))) {
-			if isClosed(stop) || passed(deadline) {
+			if r.confirmedLate() {
+				r.parts = nil
+			}
+			if r.done() || isClosed(stop) || passed(deadline) {
 				for _, f := range append(r.overdue, r.flight) {
 					r.noteGone(f)
 				}
@@ -208,6 +211,22 @@ func (r *release) send() {
 	}
 	r.flight = r.client.store.Send(store.Ops(r.request, r.parts...))
 	r.request.Inline = 0
+}
+
+// confirmedLate reports whether an earlier round has by now done all that is left. Each
+// round has all the parts of the next, except one that was held back, which comes last.
+func (r *release) confirmedLate() bool {
+	last := r.parts[len(r.parts)-1].Keys
+	return slices.ContainsFunc(r.overdue, func(f *store.Flight) bool {
+		hasLast := false
+		for i := range f.Ops {
+			if !answered(&f.Ops[i]) {
+				return false
+			}
+			hasLast = hasLast || slices.Equal(f.Ops[i].Keys, last)
+		}
+		return hasLast
+	})
 }
 
 // noteGone reads the replies that f has, and reports whether it had them all.
