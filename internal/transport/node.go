@@ -48,6 +48,7 @@ type clientNode struct {
 	mu          sync.Mutex
 	idle        []*socket // the most recently used last
 	uses        []*use    // outstanding, oldest first
+	listeners   int       // subscriptions
 	usual       time.Duration
 	detourUntil time.Time
 	lastUsed    time.Time
@@ -231,11 +232,20 @@ func (n *clientNode) dropIdle() {
 func (n *clientNode) retireIfUnused() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.uses) == 0 && time.Since(n.lastUsed) > maxIdleTime {
+	if len(n.uses)+n.listeners == 0 && time.Since(n.lastUsed) > maxIdleTime {
 		n.retired = true
 		n.dropIdle()
 	}
 	return n.retired
+}
+
+// countListeners keeps n from being retired while it has a subscription, and
+// between two, since its successor would get another.
+func (n *clientNode) countListeners(change int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.listeners += change
+	n.lastUsed = time.Now()
 }
 
 // close also interrupts the reads in flight.

@@ -70,6 +70,8 @@ func (c *Conn) keepSubscribed(node Node, key, channel string, s Subscriber) {
 // Subscribe reads the connection directly, since PubSub.Channel hides both
 // reconnections and denials.
 func (n *clientNode) Subscribe(ctx context.Context, channel string, live func(), message func(string)) error {
+	n.countListeners(1)
+	defer n.countListeners(-1)
 	sub := n.client.Subscribe(ctx, channel)
 	defer sub.Close()
 	defer context.AfterFunc(ctx, func() { _ = sub.Close() })()
