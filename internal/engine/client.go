@@ -78,7 +78,7 @@ func New(s store.Store, config Config) *Client {
 		releases: mailbox{workers: releasers},
 		closed:   make(chan struct{}), finished: make(chan struct{}), calls: map[*Lease]struct{}{},
 	}
-	c.lobby = newLobby(s, func(why error) { c.warn("wake-ups are denied or not supported, so waiters poll", "", why) })
+	c.lobby = newLobby(c.giveBack, func(why error) { c.warn("wake-ups are denied or not supported, so waiters poll", "", why) })
 	c.watchdog = watchdog.New(c.renewDue, (*heldPart).expired)
 	c.closing, c.beginClose = context.WithCancel(context.Background())
 	return c

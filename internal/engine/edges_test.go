@@ -28,8 +28,41 @@ func TestGrantThatNoWaiterOrLeaseClaimsIsGivenBack(t *testing.T) {
 		go func() { _ = l.Release() }()
 		r.next(store.Release).End(store.Result{})
 		r.notify(late)
+		r.next(store.Release).End(store.Result{Err: io.EOF})
+		time.Sleep(firstReleasePause)
 		if back := r.next(store.Release); back.Value.Token() != token || back.Keys[0] != "k" {
 			r.Errorf("it releases %v as %q", back.Keys, back.Value)
+		}
+	})
+}
+
+// In a half-moved slot its take cannot have removed its entry.
+func TestWaiterThatTookItsKeysItselfLeavesTheLineAsItReleases(t *testing.T) {
+	for _, keys := range [][]string{{"k"}, {"k1", "k2"}} {
+		withRig(t, func(r *rig) {
+			a := r.ask(queueing(), keys...)
+			entry := refuse(r.next(store.Take), 1).Place
+			time.Sleep(checkInEvery)
+			r.next(store.Take).End(store.Result{Fence: 8})
+			l := a.ended(nil)
+			go func() { _ = l.Release() }()
+			if p := r.next(store.Release).Place; p.Service != entry.Service || p.KeyCount != entry.KeyCount || p.TTL != entry.TTL {
+				r.Errorf("it stood in line as %+v, and leaves as %+v", entry, p)
+			}
+		})
+	}
+}
+
+func TestFollowerThatMissedItsGrantAsksWhenItsLeaderIsRefusedByIt(t *testing.T) {
+	withRig(t, func(r *rig) {
+		_, checkIns := r.queueUp(2)
+		time.Sleep(checkInEvery)
+		r.next(store.Take).End(store.Result{
+			Holders:  []store.Holder{{Key: "k", Token: checkIns[1].Value.Token(), TTL: testTTL}},
+			Standing: store.Standing{Ticket: 1},
+		})
+		if r.next(store.Take).Value != checkIns[1].Value {
+			r.Error("another waiter asks")
 		}
 	})
 }

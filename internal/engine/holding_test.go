@@ -129,3 +129,20 @@ func TestUnansweredReleaseReturnsInTimeAndCarriesOn(t *testing.T) {
 		}
 	})
 }
+
+func TestBreakThatOutlastsItsReceiptDoesNotDenyThatItBroke(t *testing.T) {
+	withRig(t, func(r *rig) {
+		result := make(chan error)
+		go func() {
+			_, err := r.client.Break(r.Context(), "k", rivalToken)
+			result <- err
+		}()
+		silent := r.next(store.Release)
+		time.Sleep(store.ReceiptLife)
+		silent.End(store.Result{Err: io.EOF})
+		r.next(store.Release).End(store.Result{Gone: "k"})
+		if err := <-result; !errors.Is(err, ErrUnavailable) {
+			r.Errorf("Break returned %v", err)
+		}
+	})
+}

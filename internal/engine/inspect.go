@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
 )
@@ -83,6 +84,7 @@ func (c *Client) Break(ctx context.Context, key, token string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
+	receiptEnds := time.Now().Add(store.ReceiptLife)
 	ops, err := c.query(ctx, store.Request{Verb: store.Release, Value: store.ValueOf(token, ""), Receipt: *c.receipts.issue()}, keys)
 	// Even after an error the key is in doubt. Told any sooner, the holder
 	// could start a minimum hold under a token that the caller does not have.
@@ -90,6 +92,9 @@ func (c *Client) Break(ctx context.Context, key, token string) (bool, error) {
 		if l.hasStarted() && l.Token() == token && l.has(key) {
 			l.lose(fmt.Errorf("%w: %q was broken", ErrLost, key))
 		}
+	}
+	if err == nil && ops[0].Gone != "" && passed(receiptEnds) { // an earlier request may have broken it
+		err = unavailable(errReleaseUnanswered)
 	}
 	return err == nil && ops[0].Gone == "", err
 }

@@ -11,9 +11,9 @@ import (
 // A lobby holds a Client's waiters. It passes them their notices, and lets
 // those that want the same single key share their check-ins.
 type lobby struct {
-	store store.Store
-	epoch time.Time // stamps count from here
-	deaf  func(why error)
+	epoch    time.Time // stamps count from here
+	giveBack func(store.Notice)
+	deaf     func(why error)
 
 	mu      sync.Mutex
 	waiters map[string]*waiter // by token; nil once the token is a lease's, whose notice may yet come
@@ -30,8 +30,8 @@ type party struct {
 	rallied   bool // since the last refusal
 }
 
-func newLobby(s store.Store, deaf func(error)) *lobby {
-	return &lobby{store: s, epoch: time.Now(), deaf: deaf, waiters: map[string]*waiter{}, parties: map[string]*party{}}
+func newLobby(giveBack func(store.Notice), deaf func(error)) *lobby {
+	return &lobby{epoch: time.Now(), giveBack: giveBack, deaf: deaf, waiters: map[string]*waiter{}, parties: map[string]*party{}}
 }
 
 // Notice implements [store.Listener]. An entry can outlive its waiter, as when
@@ -47,7 +47,7 @@ func (l *lobby) Notice(n store.Notice) {
 	}
 	l.mu.Unlock()
 	if !known && n.Keys != nil {
-		l.store.Send(store.Ops(store.Request{Verb: store.Release, Value: store.ValueOf(n.Token, "")}, l.store.Split(n.Keys)...))
+		l.giveBack(n)
 	}
 }
 
@@ -127,6 +127,9 @@ func (l *lobby) seat(w *waiter, lapsed bool) {
 	defer l.mu.Unlock()
 	key := w.parts[0].Keys[0]
 	p := l.parties[key]
+	if holder := l.waiters[w.blocker.Token]; holder != nil { // it has been handed the key, and may not have heard
+		holder.alert()
+	}
 	if p != nil && lapsed {
 		p.alertAll(w)
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/leasehold/leasehold/internal/lifetime"
 	"github.com/leasehold/leasehold/internal/store"
 )
 
@@ -55,7 +56,7 @@ func (p *place) reserves() bool { return p.batch && p.moves == 0 }
 // lookAhead comes before each check-in. A batch whose patience has run out keeps
 // only its place behind the blocker, and reserves again once that has gone.
 func (p *place) lookAhead(now time.Time) {
-	if !p.reservedUntil.IsZero() && !now.Before(p.reservedUntil) {
+	if !p.reservedUntil.IsZero() && lifetime.Left(now, p.reservedUntil) <= 0 {
 		p.moves, p.resting, p.reservedUntil = 1, true, time.Time{}
 		p.patience *= 2
 	}

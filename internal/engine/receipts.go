@@ -7,7 +7,7 @@ import (
 	"github.com/leasehold/leasehold/internal/store"
 )
 
-// A receiptBook reuses boxes, so that the server keeps about as many receipts
+// A receiptBook reuses boxes, so that a slot keeps about as many receipts
 // as there are releases under way, however many end each second.
 type receiptBook struct {
 	boxes atomic.Int64

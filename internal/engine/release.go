@@ -1,24 +1,13 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
 )
 
 const (
-	// A caller waits for a release this long, or through this many failures.
-	releasePatience  = 4500 * time.Millisecond
-	foregroundRounds = 4
-
-	firstStall        = time.Second // of silence, before a release is sent again
-	firstReleasePause = 5 * time.Millisecond
-	maxReleasePause   = time.Second
-
 	// A key that passes from hand to hand is never free, so clients that stand in
 	// no line would starve. Once in each period it is left to them, for a share of
 	// the time.
@@ -27,8 +16,6 @@ const (
 	longestGap     = 250 * time.Millisecond
 	handOverTime   = 200 * time.Microsecond
 )
-
-var errReleaseUnanswered = errors.New("no reply")
 
 // Release ends the lease, and then frees each key that still has its token.
 func (l *Lease) Release() error {
@@ -63,12 +50,13 @@ func (l *Lease) release() error {
 // free releases parts, and names a key that was no longer ours. After an error
 // it carries on in the background.
 func (l *Lease) free(parts []store.Part) (gone string, err error) {
-	var gap time.Duration
-	if l.handed {
-		gap = outsidersGap(l.granted, time.Now())
-	}
 	receipt := l.client.receipts.issue()
-	r := l.client.newRelease(store.Request{Verb: store.Release, Value: l.value, Gap: gap, Receipt: *receipt, Inline: firstStall, Caller: &l.caller}, parts, l.settings.TTL)
+	r := l.client.newRelease(store.Request{Verb: store.Release, Value: l.value, Receipt: *receipt, Inline: firstStall, Caller: &l.caller}, parts, l.settings.TTL)
+	if l.handed {
+		r.request.Gap = outsidersGap(l.granted, time.Now())
+	} else if l.service != 0 { // a take in a half-moved slot leaves its entry in line
+		r.request.Place = store.Place{Service: l.service, KeyCount: len(l.keys), TTL: l.settings.TTL}
+	}
 	if l.settings.MinHold > 0 {
 		r.request.Retired, r.holdUntil = l.settings.newValue(), l.granted.Add(l.settings.MinHold)
 	}
@@ -118,7 +106,7 @@ func (l *Lease) endForRelease() (first bool, underWay <-chan struct{}) {
 }
 
 func (l *Lease) finishRelease(err error) {
-	if l.queued {
+	if l.service != 0 {
 		l.client.lobby.forget(l.Token())
 	}
 	l.client.endCall(l)
@@ -127,162 +115,5 @@ func (l *Lease) finishRelease(err error) {
 	l.released, l.releaseErr = true, err
 	if l.releaseOver != nil {
 		close(l.releaseOver)
-	}
-}
-
-// A release frees one token's keys, or swaps their token, sending again until Redis confirms. The
-// token check makes that harmless. One goroutine uses it at a time.
-type release struct {
-	client    *Client
-	request   store.Request
-	parts     []store.Part // not yet confirmed
-	last      []store.Part // held back for one round; see staged
-	optional  bool         // it only leaves lines, so its failure is nobody's concern
-	holdUntil time.Time    // the end of a minimum hold
-	giveUpAt  time.Time    // when the keys have run out anyway
-
-	flight       *store.Flight
-	overdue      []*store.Flight // of earlier rounds, whose replies may yet come
-	resent       bool
-	unanswered   bool // some request may yet arrive
-	stall, pause time.Duration
-	gone         string // a key that was found not to be ours
-	err          error  // why parts are left
-}
-
-func (c *Client) newRelease(r store.Request, parts []store.Part, ttl time.Duration) release {
-	var last []store.Part
-	if staged(parts) {
-		last, parts = parts[:1], parts[1:]
-	}
-	return release{
-		client: c, request: r, parts: parts, last: last, giveUpAt: time.Now().Add(ttl),
-		stall: firstStall, pause: firstReleasePause, err: errReleaseUnanswered,
-	}
-}
-
-func (r *release) done() bool { return len(r.parts) == 0 }
-
-// over reports whether there is nothing left worth trying. Even a denial may be
-// lifted while the keys are still ours, but Close does not wait for that.
-func (r *release) over() bool {
-	return r.done() || passed(r.giveUpAt) || !store.MayPass(r.err) && (r.optional || r.client.closing.Err() != nil)
-}
-
-// pursue works until the release is over, which it reports, or until stop,
-// deadline or a number of failed rounds. A later call carries on from there.
-func (r *release) pursue(stop <-chan struct{}, deadline time.Time, rounds int) bool {
-	deadline = earlier(deadline, r.giveUpAt)
-	for !r.over() {
-		if r.flight == nil {
-			r.send()
-		}
-		pending := r.flight.Pending()
-		if !r.client.await(r.flight.Landed(), stop, earlier(deadline, time.Now().Add(r.stall))) {
-			if r.confirmedLate() {
-				r.parts = nil
-			}
-			if r.done() || isClosed(stop) || passed(deadline) {
-				for _, f := range append(r.overdue, r.flight) {
-					r.noteGone(f)
-				}
-				break
-			}
-			if r.flight.Pending() < pending {
-				continue // a large release, still making progress
-			}
-			r.stall *= 2
-		}
-		if r.collect(); !r.resent {
-			continue // only the part that was held back is left
-		}
-		if rounds--; r.over() || rounds == 0 {
-			break
-		}
-		r.client.await(nil, stop, earlier(deadline, time.Now().Add(r.pause)))
-		r.pause = min(2*r.pause, maxReleasePause)
-	}
-	return r.over()
-}
-
-func (r *release) send() {
-	if r.request.Retired != "" {
-		r.request.TTL = max(time.Until(r.holdUntil), 0)
-	}
-	r.flight = r.client.store.Send(store.Ops(r.request, r.parts...))
-	r.request.Inline = 0
-}
-
-// confirmedLate reports whether an earlier round has by now done all that is left. Each
-// round has all the parts of the next, except one that was held back, which comes last.
-func (r *release) confirmedLate() bool {
-	last := r.parts[len(r.parts)-1].Keys
-	return slices.ContainsFunc(r.overdue, func(f *store.Flight) bool {
-		hasLast := false
-		for i := range f.Ops {
-			if !answered(&f.Ops[i]) {
-				return false
-			}
-			hasLast = hasLast || slices.Equal(f.Ops[i].Keys, last)
-		}
-		return hasLast
-	})
-}
-
-// noteGone reads the replies that f has, and reports whether it had them all.
-func (r *release) noteGone(f *store.Flight) (landed bool) {
-	landed = isClosed(f.Landed())
-	for i := range f.Ops {
-		if op := &f.Ops[i]; op.Ended() {
-			r.gone = cmp.Or(r.gone, op.Gone)
-		}
-	}
-	return landed
-}
-
-// collect ends a round, and keeps the parts that it did not free.
-func (r *release) collect() {
-	r.flight.Withdraw()
-	r.parts, r.err = nil, errReleaseUnanswered
-	var forGood error
-	hopeful := false
-	for i := range r.flight.Ops {
-		op := &r.flight.Ops[i]
-		r.unanswered = r.unanswered || op.Unknown()
-		switch {
-		case !op.Ended() || errors.Is(op.Err, store.ErrWithdrawn):
-			hopeful = true
-		case op.Err == nil:
-			continue
-		case store.MayPass(op.Err):
-			hopeful, r.err = true, op.Err
-		default:
-			forGood = op.Err
-		}
-		r.parts = append(r.parts, op.Part)
-	}
-	if !hopeful && forGood != nil {
-		r.err = forGood
-	}
-	r.overdue = slices.DeleteFunc(append(r.overdue, r.flight), r.noteGone)
-	r.flight, r.resent = nil, r.resent || r.last == nil || r.parts != nil
-	r.parts, r.last = append(r.parts, r.last...), nil
-}
-
-func (r *release) finish() {
-	r.pursue(r.client.closed, r.giveUpAt, math.MaxInt)
-	if !r.done() && !r.optional && !passed(r.giveUpAt) {
-		r.client.noteUnreleased(r.err)
-	}
-}
-
-func (r *release) finishInBackground() {
-	switch {
-	case r == nil || r.done() || isClosed(r.client.closed):
-	case r.over(): // given up now, so that no later Close reports it
-		r.finish()
-	default:
-		moved := *r // so that a release which ends at once is never allocated
-		r.client.inBackground(moved.finish)
 	}
 }

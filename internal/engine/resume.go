@@ -90,10 +90,14 @@ func (a *acquisition) forfeit() {
 	c.inBackground(func() {
 		defer close(freed)
 		parts := c.store.Split(keys)
+		own := store.Request{Verb: store.Release, Value: swap.Value}
+		if won { // at once, since the voucher's release may have to wait for a shard
+			new(c.newRelease(own, parts, swap.TTL)).finishInBackground()
+		}
 		if won || c.winsLeastKey(swap, keys, began) {
 			new(c.newRelease(store.Request{Verb: store.Release, Value: swap.Former}, parts, maxTTL)).finish()
 		}
-		new(c.newRelease(store.Request{Verb: store.Release, Value: swap.Value}, parts, swap.TTL)).finish()
+		new(c.newRelease(own, parts, swap.TTL)).finish() // last, since until now a late swap could still work
 	})
 	c.await(freed, a.ctx.Done(), a.withinOutage(a.rollbackDeadline(g, false)))
 }

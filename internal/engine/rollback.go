@@ -9,7 +9,7 @@ import (
 
 // rollBack releases whatever a failed attempt may have written. It waits for
 // that for a while, unless the caller has gone. A waiter that knows it was
-// refused stays in line.
+// refused by others stays in line.
 func (a *acquisition) rollBack(g *grant, refused bool) {
 	undo := store.Request{Verb: store.Release, Value: g.value, Place: a.placeInTake()}
 	var parts []store.Part
@@ -34,6 +34,12 @@ func (a *acquisition) rollbackDeadline(g *grant, refused bool) time.Time {
 		from = time.Now()
 	}
 	return earlier(g.sent.Add(a.TTL), from.Add(releasePatience))
+}
+
+// giveBack frees keys that were handed to a waiter that has gone.
+func (c *Client) giveBack(n store.Notice) {
+	r := c.newRelease(store.Request{Verb: store.Release, Value: store.ValueOf(n.Token, "")}, c.store.Split(n.Keys), c.defaults.TTL)
+	r.finishInBackground()
 }
 
 // undoOnLanding covers a request that is still on its way, and may be overtaken

@@ -150,3 +150,20 @@ func TestResumeThatNeverReachedTheServerLeavesTheVoucherAlone(t *testing.T) {
 		r.expect()
 	})
 }
+
+func TestFailedResumeFreesItsOwnKeysThoughAnotherShardIsDown(t *testing.T) {
+	withRig(t, func(r *rig) {
+		keys, s := []string{"a", "b"}, noWait()
+		s.Voucher, _ = newVoucher(keys, 0)
+		s.Resumes = true
+		r.ask(s, keys...)
+		least := r.next(store.Swap)
+		least.End(store.Result{Fence: 1})
+		swaps := r.expect(store.Swap, store.Swap)
+		swaps[0].End(store.Result{Fence: 2})
+		swaps[1].End(store.Result{Err: &store.Failure{Err: io.EOF, Effect: store.NotRun}})
+		if !slices.ContainsFunc(r.sent(), func(op *store.Op) bool { return op.Value == least.Value && op.Keys[0] == "a" }) {
+			r.Error("the key that it won stays locked until the other shard answers")
+		}
+	})
+}

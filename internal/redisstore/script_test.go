@@ -286,18 +286,6 @@ func TestWaiterThatIsNotSubscribedKeepsItsTurnOnlyWhileItIsPresent(t *testing.T)
 	}
 }
 
-func TestReleasedTokenIsHandedNothing(t *testing.T) {
-	withScript(t, func(r *scriptRig) {
-		r.hold("k")
-		waiter := r.queue("k", 0)
-		r.server.Erase("k")
-		waiter.Place = store.Place{Jump: true} // as in a half-moved slot, the grant passes the line by
-		r.do(waiter, "k")
-		r.do(store.Request{Verb: store.Release, Value: waiter.Value}, "k")
-		r.hold("k")
-	})
-}
-
 func TestEntryLeftInLineDoesNotShortenItsOwnersShare(t *testing.T) {
 	withScript(t, func(r *scriptRig) {
 		r.hold("k")

@@ -49,7 +49,7 @@ type Request struct {
 	Caller *context.Context // for its values alone; a pointer, since contexts need not be comparable
 }
 
-// A Receipt has the server remember, for a few seconds, which key a Release found
+// A Receipt has the server remember, for ReceiptLife, which key a Release found
 // gone, if any. The same Release, sent again, then gets the same answer. The zero
 // Receipt asks for nothing.
 type Receipt struct {

@@ -16,6 +16,9 @@ const (
 	// PresenceLife is how long a check-in keeps a waiter in line.
 	PresenceLife = 2 * time.Second
 
+	// ReceiptLife is how long the server remembers a release.
+	ReceiptLife = 6 * time.Second
+
 	// LongestReplicaWait bounds how long an operation waits for its replicas.
 	LongestReplicaWait = time.Second
 

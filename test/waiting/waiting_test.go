@@ -14,6 +14,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/leasehold/leasehold/internal/store"
 	"github.com/leasehold/leasehold/internal/testkit/faultproxy"
 	. "github.com/leasehold/leasehold/internal/testkit/steps"
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
@@ -235,9 +236,6 @@ func TestWokenBatchPassesTheWakeUpOn(t *testing.T) {
 	})
 }
 
-// receiptLife is how long the server remembers a release, and the longest that any helper key lasts.
-const receiptLife = 6 * time.Second
-
 func TestRandomWorkloadExcludesFinishesAndEmptiesTheQueue(t *testing.T) {
 	const seed, rows = 20261225, 24
 	testredis.EachTimed(t, func(t *testing.T, s *Server) {
@@ -305,7 +303,7 @@ func TestRandomWorkloadExcludesFinishesAndEmptiesTheQueue(t *testing.T) {
 		if n := QueueEntries(t, s); n != 0 {
 			t.Errorf("%d queue entries are left", n)
 		}
-		testredis.Eventually(t, receiptLife+Soon, "only fence counters are left", func() bool {
+		testredis.Eventually(t, store.ReceiptLife+Soon, "only fence counters are left", func() bool {
 			return !slices.ContainsFunc(s.Keys(t), func(key string) bool { return !strings.Contains(key, ":fence") })
 		})
 	})

@@ -11,7 +11,7 @@ local lines
 local function openLines()
   local LIFE, GAP = '2000', 'gap'
   local WAKE = string.match(FENCE, '^(.*)fence') .. 'wake:'
-  local notices, told, released, tickets = {}, {}, {}, 0
+  local notices, told, tickets = {}, {}, 0
   local deadBudget, grantBudget = 1000, 300 -- these bound how long one run takes
   lines = {}
 
@@ -71,7 +71,7 @@ local function openLines()
         return
       end
       local presence = presenceOf(first[1], key)
-      local text = not released[tokenOf(first[1]) or GAP] and call('GET', presence)
+      local text = call('GET', presence)
       if text then
         return first[1], tonumber(first[2]), presence, text
       end
@@ -322,12 +322,6 @@ local function openLines()
     if place.service == 'b' then
       call('DEL', presenceOf(place.entry))
     end
-  end
-
-  -- A grant in a half-moved slot leaves its entry in line. Once that token is
-  -- released, nobody would claim what it was handed.
-  function lines.dropToken(value)
-    released[string.sub(value, 1, 36)] = true
   end
 
   -- Serves the keys' lines. With a gap, it leaves a free key for that long to

@@ -52,7 +52,7 @@ local function saveFence()
 end
 
 -- A release that is sent again finds its keys gone, whether it freed them or had
--- lost them. So the first verdict is kept, for longer than a caller waits, and
+-- lost them. So the first verdict is kept, for longer than Release waits, and
 -- answers for the later ones. A verdict is the position of a key that was not
 -- ours, or 0. A receipt is "<name> <serial>". Only a bare run gives the key.
 local function judge(receipt, verdict, key)

@@ -62,7 +62,6 @@ elseif verb == 'release' then
       if place.entry then
         lines.leave(first, last, place)
       end
-      lines.dropToken(value)
       lines.pass(first, last, gap)
     end
   end
