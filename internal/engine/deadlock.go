@@ -32,10 +32,11 @@ const (
 	maxWaitKeys = 1000
 )
 
-// A suspect is a nested call that has waited long.
+// A suspect is a nested call that has been refused.
 type suspect struct {
 	outer     *Lease
-	likeness  string // equal for calls that want the same
+	due       time.Time // when it has waited long enough to be published
+	likeness  string    // equal for calls that want the same
 	interrupt context.CancelCauseFunc
 	jumps     atomic.Bool // the waiters ahead of it are waiting for it
 
@@ -65,9 +66,10 @@ type deadlock struct {
 func (d deadlock) Error() string   { return ErrDeadlock.Error() + ": " + d.ring }
 func (d deadlock) Unwrap() []error { return []error{ErrDeadlock, d.busy} }
 
-// watchForDeadlock comes before each pause.
+// watchForDeadlock comes before each pause. It enrols a call at its first, so that
+// waits are published in order of age, however long each call sleeps.
 func (a *acquisition) watchForDeadlock() {
-	if a.outer == nil || a.last.holders == nil || time.Since(a.began) < suspectAfter || a.limit > 0 && len(a.keys) > maxWaitKeys {
+	if a.outer == nil || a.last.holders == nil || a.limit > 0 && len(a.keys) > maxWaitKeys {
 		return
 	}
 	keys := a.keys
@@ -78,7 +80,8 @@ func (a *acquisition) watchForDeadlock() {
 		}
 	}
 	if a.suspect == nil {
-		a.suspect = &suspect{outer: a.outer, wait: wait{ID: rand.Text(), Since: a.began.UnixMicro(), Permits: a.Permits, Any: a.limit > 0}}
+		w := wait{ID: rand.Text(), Since: a.began.UnixMicro(), Permits: a.Permits, Any: a.limit > 0}
+		a.suspect = &suspect{outer: a.outer, due: a.began.Add(suspectAfter), wait: w}
 		a.ctx, a.suspect.interrupt = context.WithCancelCause(a.ctx)
 	}
 
@@ -107,10 +110,10 @@ func (d *detective) dismiss(s *suspect) {
 	delete(d.suspects, s)
 }
 
-// roll returns the suspects' waits. Of those that are alike it has the oldest, so
+// roll returns the waits that are due. Of those that are alike it has the oldest, so
 // that a crowd inside one lease costs no more than one caller, and newcomers do
-// not keep changing a ring. With none, the search is over.
-func (d *detective) roll() map[*suspect]wait {
+// not keep changing a ring. With no suspects, the search is over.
+func (d *detective) roll() (waits map[*suspect]wait, searching bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	oldest, waits := map[string]*suspect{}, map[*suspect]wait{}
@@ -120,21 +123,23 @@ func (d *detective) roll() map[*suspect]wait {
 		}
 	}
 	for _, s := range oldest {
-		s.wait.Beat++
-		waits[s] = s.wait
+		if passed(s.due) {
+			s.wait.Beat++
+			waits[s] = s.wait
+		}
 	}
-	d.searching = len(waits) > 0
-	return waits
+	d.searching = len(d.suspects) > 0
+	return waits, d.searching
 }
 
 // investigate never withdraws what it has published: a wait whose beat has
 // stopped confirms no ring, and soon runs out.
 func (c *Client) investigate() {
 	token := store.NewValue("").Token()
-	for waits := c.detective.roll(); len(waits) > 0; waits = c.detective.roll() {
+	for waits, searching := c.detective.roll(); searching; waits, searching = c.detective.roll() {
 		next := time.Now().Add(searchEvery)
 		ctx, cancel := context.WithTimeout(c.closing, store.PresenceLife)
-		if c.publish(ctx, token, waits) == nil { // after a failure, the next round tries again
+		if len(waits) > 0 && c.publish(ctx, token, waits) == nil { // after a failure, the next round tries again
 			if g, err := c.search(ctx, waits); err == nil {
 				judge(g, waits)
 			}

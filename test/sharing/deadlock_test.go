@@ -115,6 +115,23 @@ func TestStreamOfCallersInsideOneLeaseHidesNoRing(t *testing.T) {
 	})
 }
 
+func TestRetryPoliciesDoNotDecideWhoGivesWay(t *testing.T) {
+	testredis.EachVirtual(t, func(t *testing.T, s *Server) {
+		ann, bob := NewClient(t, s), NewClient(t, s)
+		a, b := Hold(t, ann, Keys("a")), Hold(t, bob, Keys("b"))
+		// The oldest caller is refused just before its first second is up, and then sleeps.
+		oldest := Async(func() error { return ann.Do(a.Context(), Keys("b"), Nothing, Every(999*time.Millisecond)) })
+		eager := Async(func() error {
+			time.Sleep(2 * time.Millisecond)
+			return ann.Do(a.Context(), Keys("b"), Nothing, Every(10*time.Millisecond))
+		})
+		time.Sleep(time.Millisecond)
+		WantErr(t, bob.Do(b.Context(), Keys("a"), Nothing, Every(10*time.Millisecond), lease.WithWait(3*time.Second)), lease.ErrDeadlock, lease.ErrBusy)
+		Must(t, b.Release())
+		Must(t, errors.Join(Receive(t, oldest, Soon), Receive(t, eager, Soon)))
+	})
+}
+
 func TestCallerThatGaveUpClosesNoRing(t *testing.T) {
 	testredis.EachVirtual(t, func(t *testing.T, s *Server) {
 		ann, bob := NewClient(t, s), NewClient(t, s)
