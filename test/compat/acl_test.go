@@ -144,7 +144,7 @@ func useEverything(t *testing.T, s *testredis.Server, db int, opts ...lease.Clie
 		}
 	}
 
-	// Callers of each kind wait through a renewal, and then contend.
+	// Callers of each kind wait through a renewal and a hand-off, and then contend.
 	rows := numbered("row:", 6)
 	l, err := c.Acquire(ctx, rows)
 	must(t, err)
@@ -155,6 +155,8 @@ func useEverything(t *testing.T, s *testredis.Server, db int, opts ...lease.Clie
 			func() error { return client.Do(ctx, rows[:1], briefly) },
 			func() error { return client.Do(ctx, rows[1:2], briefly) },
 			func() error { return client.Do(ctx, rows, briefly) },
+			func() error { return client.Do(ctx, rows[3:5], briefly, lease.Shared()) },
+			func() error { return client.Do(ctx, rows[4:5], briefly, lease.WithPermits(2)) },
 			func() error { return client.DoSome(ctx, rows, 2, briefly) },
 			func() error {
 				return client.Do(ctx, []string{"outer"}, func(ctx context.Context, _ *lease.Lease) error { return client.Do(ctx, rows[2:3], briefly) })
@@ -171,7 +173,11 @@ func useEverything(t *testing.T, s *testredis.Server, db int, opts ...lease.Clie
 	wantBusy(rival.Do(ctx, rows, briefly, lease.NoWait()))
 	wantBusy(rival.Do(ctx, rows[:1], briefly, lease.WithWait(time.Second)))
 	awaitRenewal(t, l)
-	must(t, errors.Join(l.Release(), callers.Wait()))
+	_, err = c.Waiters(ctx, rows[0])
+	must(t, errors.Join(err, l.ReleaseKeys(rows[0])))
+	voucher, err := l.Handoff(time.Minute)
+	must(t, err)
+	must(t, errors.Join(rival.Do(ctx, rows[1:], briefly, lease.Resume(voucher)), callers.Wait()))
 
 	// More keys than one script takes, and a key of another type.
 	must(t, c.Do(ctx, append(numbered("{big}", 2500), rows...), briefly))

@@ -5,8 +5,10 @@ package compat
 import (
 	"bytes"
 	"flag"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -29,20 +31,32 @@ func incompatibilities(t *testing.T, oldDir, newDir, pkg string) string {
 	return output(t, newDir, *apidiff, "-incompatible", exported, pkg)
 }
 
+// publicPackages lists those of the module in dir that a user may import.
+func publicPackages(t *testing.T, dir string) []string {
+	t.Helper()
+	libraries := output(t, dir, "go", "list", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./...")
+	return slices.DeleteFunc(strings.Fields(libraries), func(pkg string) bool {
+		return strings.Contains(pkg, "/internal/") || strings.Contains(pkg, "/test/")
+	})
+}
+
 func TestReleasedAPIStillStands(t *testing.T) {
 	needAPIDiff(t)
-	release, compared := unpackRelease(t), 0
-	for pkg := range strings.FieldsSeq(output(t, release, "go", "list", "./...")) {
-		if strings.Contains(pkg, "/internal/") {
-			continue
+	release := unpackRelease(t)
+	contrib, err := fs.Glob(os.DirFS(release), "contrib/*")
+	must(t, err)
+	for _, module := range append(contrib, ".") {
+		oldDir, newDir := filepath.Join(release, module), filepath.Join(headDir, module)
+		packages := publicPackages(t, oldDir)
+		if len(packages) == 0 {
+			t.Errorf("the release has no public package in %s", module)
 		}
-		if report := incompatibilities(t, release, headDir, pkg); report != "" {
-			t.Errorf("%s:\n%s", pkg, report)
+		for _, pkg := range packages {
+			t.Log(pkg)
+			if report := incompatibilities(t, oldDir, newDir, pkg); report != "" {
+				t.Errorf("%s:\n%s", pkg, report)
+			}
 		}
-		compared++
-	}
-	if compared == 0 {
-		t.Error("the release has no public package")
 	}
 }
 

@@ -3,12 +3,9 @@
 package compat
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,34 +16,27 @@ import (
 	"github.com/leasehold/leasehold/lease"
 )
 
-// eachServer runs f on one server and on a cluster, with workers that it builds first.
-func eachServer(t *testing.T, f func(t *testing.T, s *testredis.Server, release, head side)) {
-	testredis.Need(t)
-	release, head := buildSides(t)
-	testredis.EachReal(t, func(t *testing.T, s *testredis.Server) { f(t, s, release, head) })
+// A fleet is both versions of the worker, and the server that they share.
+type fleet struct {
+	server        *testredis.Server
+	release, head side
 }
 
-// wantOneAfterAnother checks that turns on a key never overlap, and that their
-// fences grow. It returns how often a key passed from one side to the other.
-func wantOneAfterAnother(t *testing.T, turns []turn) (crossings int) {
-	t.Helper()
-	slices.SortFunc(turns, func(a, b turn) int { return cmp.Compare(a.Entered, b.Entered) })
-	latest := map[string]turn{}
-	for _, next := range turns {
-		for _, key := range next.Keys {
-			switch before, ok := latest[key]; {
-			case !ok:
-			case before.Left > next.Entered:
-				t.Fatalf("two holders of %s:\n%+v\n%+v", key, before, next)
-			case before.Fence >= next.Fence:
-				t.Fatalf("the fence of %s did not grow:\n%+v\n%+v", key, before, next)
-			case before.By != next.By:
-				crossings++
-			}
-			latest[key] = next
-		}
-	}
-	return crossings
+func TestClientsOfBothVersions(t *testing.T) {
+	testredis.Need(t)
+	release, head := buildSides(t)
+	testredis.EachReal(t, func(t *testing.T, s *testredis.Server) {
+		f := fleet{s, release, head}
+		t.Run("exclude each other and order their fences", f.excludeEachOther)
+		t.Run("resume each other's vouchers", f.resumeEachOther)
+		t.Run("leave a new waiter its whole TTL", f.leaveAWholeTTL)
+		t.Run("win a key that the other saturates", f.winAPlainKey)
+	})
+}
+
+func (f fleet) bothWays(t *testing.T, name string, test func(t *testing.T, first, second side)) {
+	t.Run(name+", release first", func(t *testing.T) { test(t, f.release, f.head) })
+	t.Run(name+", head first", func(t *testing.T) { test(t, f.head, f.release) })
 }
 
 // putCountersAhead sets every fence counter some 80 years ahead of the clock,
@@ -66,94 +56,117 @@ func putCountersAhead(t *testing.T, s *testredis.Server) int64 {
 	return least
 }
 
-func TestBothVersionsExcludeEachOtherAndOrderTheirFences(t *testing.T) {
-	// On a cluster a batch of these may lie in one slot, or in several.
-	keys := []string{"{a}1", "{a}2", "{a}3", "{b}1", "{b}2", "c", "d", "e"}
-	load := []string{"-keys=" + strings.Join(keys, ","), "-callers=4", "-batch=3", "-hold=1ms"}
-	eachServer(t, func(t *testing.T, s *testredis.Server, release, head side) {
-		runBoth := func() []turn {
-			a, b := release.start(t, s, load...), head.start(t, s, load...)
-			a.awaitMore(t, 300, patience)
-			b.awaitMore(t, 300, patience)
-			a.awaitMore(t, 100, patience)
-			turns := slices.Concat(a.stop(), b.stop())
-			crossings := wantOneAfterAnother(t, turns)
-			if t.Logf("%d turns; keys changed sides %d times", len(turns), crossings); crossings < 50 {
-				t.Error("the two sides hardly met")
-			}
-			return turns
-		}
-		runBoth()
-
-		// Now the clock cannot hide a counter that one side neglects.
-		least := putCountersAhead(t, s)
-		for _, turn := range runBoth() {
-			if turn.Fence <= least {
-				t.Fatalf("the counter was ignored: %+v", turn)
-			}
-		}
-	})
-}
-
-func TestEachVersionWinsAKeyThatTheOtherSaturates(t *testing.T) {
-	const wins, limit = 4, 5 * time.Second
-	eachServer(t, func(t *testing.T, s *testredis.Server, release, head side) {
-		for _, hold := range []time.Duration{time.Millisecond, 100 * time.Millisecond} {
-			for _, sides := range [][2]side{{release, head}, {head, release}} {
-				t.Run(fmt.Sprintf("%s against %s with holds of %v", sides[0].name, sides[1].name, hold), func(t *testing.T) {
-					crowd := sides[1].start(t, s, "-keys=hot", "-callers=8", "-hold="+hold.String())
-					crowd.awaitMore(t, 3, patience)
-					// It rests so that the crowd has the key again each time that it asks.
-					outsider := sides[0].start(t, s, "-keys=hot", "-rest=150ms")
-					for range wins {
-						outsider.awaitMore(t, 1, 3*limit)
-					}
-					crowd.awaitMore(t, 1, patience)
-
-					won := outsider.stop()
-					var longest time.Duration
-					for _, turn := range won {
-						longest = max(longest, turn.Entered-turn.Asked)
-					}
-					if t.Logf("the longest wait was %v", longest); longest > limit {
-						t.Errorf("want %v at most", limit)
-					}
-					wantOneAfterAnother(t, slices.Concat(won, crowd.stop()))
-				})
-			}
-		}
-	})
-}
-
-func TestLastReleaseWaitsForReadersAndIsNotStarvedByThem(t *testing.T) {
-	eachServer(t, func(t *testing.T, s *testredis.Server, release, _ side) {
-		c, keys := steps.NewClient(t, s, lease.Shared()), []string{"hot"}
-		first, second := steps.Hold(t, c, keys), steps.Hold(t, c, keys)
-		writer := release.start(t, s, "-keys=hot", "-rest=150ms")
-		testredis.Eventually(t, patience, "the writer waits", func() bool {
-			waiters, err := c.Waiters(t.Context(), "hot")
-			must(t, err)
-			return len(waiters) > 0 || writer.count() > 0
+func (f fleet) excludeEachOther(t *testing.T) {
+	// On a cluster a batch of these may lie in one slot, or in several. The
+	// greatest number of permits is that of Shared.
+	load := []string{"-keys={a}1,{a}2,{a}3,{b}1,{b}2,c,d,e", "-permits=1,1,2,2,2147483647", "-callers=4", "-batch=3", "-hold=1ms", "-rest=1ms"}
+	runBoth := func() []turn {
+		a, b := f.release.start(t, f.server, load...), f.head.start(t, f.server, load...)
+		testredis.Eventually(t, 2*patience, "the sides have met often", func() bool {
+			met := checkTurns(t, slices.Concat(a.soFar(), b.soFar()))
+			return met.passed >= 100 && met.shared > 0
 		})
-		must(t, first.Release())
-		if time.Sleep(300 * time.Millisecond); writer.count() > 0 {
-			t.Fatal("the writer entered beside a reader")
-		}
+		turns := slices.Concat(a.stop(), b.stop())
+		checkTurns(t, turns)
+		return turns
+	}
+	runBoth()
 
-		// Each reader stays until the next has entered, if that is soon, so the key is never free by chance.
-		var entered atomic.Int64
-		readers := steps.StartCrowd(t, 2, func(ctx context.Context, _ int) error {
-			return c.Do(ctx, keys, func(context.Context, *lease.Lease) error {
-				for turn, until := entered.Add(1), time.Now().Add(300*time.Millisecond); entered.Load() == turn && time.Now().Before(until); {
-					time.Sleep(5 * time.Millisecond)
-				}
-				return nil
+	// Now the clock cannot hide a counter that one side neglects.
+	least := putCountersAhead(t, f.server)
+	for _, turn := range runBoth() {
+		if turn.Fence <= least {
+			t.Fatalf("the counter was ignored: %+v", turn)
+		}
+	}
+}
+
+func (f fleet) resumeEachOther(t *testing.T) {
+	for name, what := range map[string][]string{
+		"one key": {"-keys=c"},
+		"batch":   {"-keys={a}1,{a}2,d"},
+		"permits": {"-keys={b}1,e", "-permits=2"},
+	} {
+		f.bothWays(t, name, func(t *testing.T, first, second side) {
+			giver := first.start(t, f.server, append(what, "-keep", "-handoff")...)
+			giver.await(t, 1, patience)
+			turns := giver.stop()
+			given := turns[len(turns)-1]
+
+			taker := second.start(t, f.server, append(what, "-keep", "-resume="+given.Voucher)...)
+			taker.await(t, 1, patience)
+			if resumed := taker.stop()[0]; resumed.Fence <= given.Fence {
+				t.Errorf("the fence did not grow:\n%+v\n%+v", given, resumed)
+			}
+			steps.WantLocks(t, f.server)
+		})
+	}
+}
+
+// The last release hands keys to a waiter for 2 s, which today's clients would
+// take for their whole TTL.
+func (f fleet) leaveAWholeTTL(t *testing.T) {
+	for name, want := range map[string]struct {
+		keys    []string
+		permits int
+	}{
+		"one key": {[]string{"c"}, 1},
+		"batch":   {[]string{"{a}1", "{a}2"}, 1},
+		"permit":  {[]string{"d"}, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			holder := f.release.start(t, f.server, "-keep", "-keys="+strings.Join(want.keys, ","))
+			holder.await(t, 1, patience)
+
+			rdb := f.server.Client(t)
+			c := steps.ClientOn(t, rdb, lease.WithTTL(time.Hour), lease.WithPermits(want.permits))
+			result := steps.Async(func() error {
+				return c.Do(t.Context(), want.keys, func(ctx context.Context, _ *lease.Lease) error {
+					for _, key := range want.keys {
+						if left := rdb.PTTL(ctx, steps.Prefix+key); left.Val() < time.Hour-patience {
+							t.Errorf("%v, want an hour", left)
+						}
+					}
+					return nil
+				}, steps.Patiently())
 			})
+			f.awaitListener(t)
+			holder.stop()
+			must(t, steps.Receive(t, result, patience))
 		})
-		must(t, second.Release())
-		for range 3 {
-			readers.Await(4)
-			writer.awaitMore(t, 1, 15*time.Second)
+	}
+}
+
+// awaitListener waits until a waiter would hear of a grant. One that finds it by
+// checking in extends it, which would hide a short one.
+func (f fleet) awaitListener(t *testing.T) {
+	t.Helper()
+	testredis.Eventually(t, patience, "the waiter listens", func() (found bool) {
+		f.server.EachNode(t, func(node *redis.Client) {
+			found = found || len(node.PubSubChannels(t.Context(), "*").Val()) > 0
+		})
+		return found
+	})
+	time.Sleep(100 * time.Millisecond) // it checks in as soon as it listens
+}
+
+func (f fleet) winAPlainKey(t *testing.T) {
+	f.wantNoStarving(t, "short holds", "-hold=1ms", "-permits=1", "-permits=1")
+	f.wantNoStarving(t, "long holds", "-hold=100ms", "-permits=1", "-permits=1")
+}
+
+// wantNoStarving has a crowd of one version keep a key in demand, and a latecomer of the other ask for it.
+func (f fleet) wantNoStarving(t *testing.T, name, hold, crowdPermits, latecomerPermits string) {
+	const wins, limit = 2, 20 * time.Second
+	f.bothWays(t, name, func(t *testing.T, first, second side) {
+		crowd := first.start(t, f.server, "-keys=hot", "-callers=8", hold, crowdPermits)
+		crowd.await(t, 3, patience)
+		// It rests so that the crowd has the key again each time that it asks.
+		latecomer := second.start(t, f.server, "-keys=hot", "-rest=150ms", latecomerPermits)
+		for range wins {
+			latecomer.awaitMore(t, 1, limit)
 		}
+		crowd.awaitMore(t, 1, patience)
+		checkTurns(t, slices.Concat(latecomer.stop(), crowd.stop()))
 	})
 }

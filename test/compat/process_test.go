@@ -37,14 +37,17 @@ func buildSides(t *testing.T) (release, head side) {
 type turn struct {
 	By                   string
 	Keys                 []string
+	Permits              int
 	Fence                int64
 	Asked, Entered, Left time.Duration
+	Voucher              string
 }
 
 // A process is a running worker.
 type process struct {
 	side
-	stop func() []turn // waits for its end, and fails the test if it failed
+	ended chan struct{} // it has printed all that it will
+	stop  func() []turn // waits for its end, and fails the test if it failed
 
 	mu    sync.Mutex
 	turns []turn
@@ -62,9 +65,9 @@ func (s side) start(t *testing.T, server *testredis.Server, flags ...string) *pr
 	must(t, err)
 	must(t, cmd.Start())
 
-	p := &process{side: s}
-	var reading sync.WaitGroup
-	reading.Go(func() {
+	p := &process{side: s, ended: make(chan struct{})}
+	go func() {
+		defer close(p.ended)
 		for lines := json.NewDecoder(printed); lines.More(); {
 			next := turn{By: s.name}
 			if err := lines.Decode(&next); err != nil {
@@ -75,11 +78,11 @@ func (s side) start(t *testing.T, server *testredis.Server, flags ...string) *pr
 			p.turns = append(p.turns, next)
 			p.mu.Unlock()
 		}
-	})
+	}()
 	p.stop = sync.OnceValue(func() []turn {
 		input.Close()
 		defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop() // Wait reports the kill
-		reading.Wait()
+		<-p.ended
 		if err := cmd.Wait(); err != nil {
 			t.Errorf("%s: %v\n%s", s.name, err, &complaints)
 		}
@@ -89,15 +92,28 @@ func (s side) start(t *testing.T, server *testredis.Server, flags ...string) *pr
 	return p
 }
 
-func (p *process) count() int {
+// soFar returns the turns that p has printed. The caller must not change them.
+func (p *process) soFar() []turn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.turns)
+	return p.turns
+}
+
+// await waits until p has had n turns in all.
+func (p *process) await(t *testing.T, n int, within time.Duration) {
+	t.Helper()
+	testredis.Eventually(t, within, fmt.Sprintf("%s has turn %d", p.name, n), func() bool {
+		select {
+		case <-p.ended:
+			t.Fatalf("%s has ended", p.name)
+		default:
+		}
+		return len(p.soFar()) >= n
+	})
 }
 
 // awaitMore waits until p has had n turns more than it has now.
 func (p *process) awaitMore(t *testing.T, n int, within time.Duration) {
 	t.Helper()
-	goal := p.count() + n
-	testredis.Eventually(t, within, fmt.Sprintf("%s has turn %d", p.name, goal), func() bool { return p.count() >= goal })
+	p.await(t, len(p.soFar())+n, within)
 }

@@ -13,7 +13,10 @@ import (
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
 )
 
-const headDir = "../.."
+const (
+	lastRelease = "5eb9374b7b4472b055d9d2c787d70627b3524b0f"
+	headDir     = "../.."
+)
 
 func TestMain(m *testing.M) { testredis.Main(m) }
 
@@ -37,13 +40,20 @@ func output(t *testing.T, dir, program string, args ...string) string {
 	return string(printed)
 }
 
-// openRelease returns the last release's files. Its Comment is the commit.
-func openRelease(t *testing.T) *zip.Reader {
+// openRelease returns the last release's files. A module download and a shallow
+// clone do not have them.
+func openRelease(t *testing.T) fs.FS {
 	t.Helper()
-	archive, err := zip.OpenReader("testdata/release.zip")
+	if err := exec.CommandContext(t.Context(), "git", "cat-file", "-e", lastRelease).Run(); err != nil {
+		if os.Getenv("CI") == "true" {
+			t.Fatalf("git and the commit %s are required: %v", lastRelease, err)
+		}
+		t.Skipf("needs git and the commit %s: %v", lastRelease, err)
+	}
+	archive := strings.NewReader(output(t, headDir, "git", "archive", "--format=zip", "-0", lastRelease))
+	files, err := zip.NewReader(archive, archive.Size())
 	must(t, err)
-	t.Cleanup(func() { archive.Close() })
-	return &archive.Reader
+	return files
 }
 
 func unpackRelease(t *testing.T) (dir string) {
@@ -51,21 +61,4 @@ func unpackRelease(t *testing.T) (dir string) {
 	dir = t.TempDir()
 	must(t, os.CopyFS(dir, openRelease(t)))
 	return dir
-}
-
-func TestKeptReleaseIsTheCommitThatItNames(t *testing.T) {
-	t.Parallel()
-	release := openRelease(t)
-	if err := exec.CommandContext(t.Context(), "git", "cat-file", "-e", release.Comment).Run(); err != nil {
-		t.Skipf("git cannot find %s here: %v", release.Comment, err)
-	}
-	for _, file := range release.File {
-		if file.FileInfo().IsDir() {
-			continue
-		}
-		kept, err := fs.ReadFile(release, file.Name)
-		if must(t, err); string(kept) != output(t, ".", "git", "cat-file", "blob", release.Comment+":"+file.Name) {
-			t.Errorf("%s is not as it was released", file.Name)
-		}
-	}
 }
