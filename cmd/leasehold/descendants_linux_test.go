@@ -188,6 +188,40 @@ func TestALossKillsTheJobOfAStoppedKeeper(t *testing.T) {
 	script(t, testredis.Mini(t).URL(), "--max-hold 0.5 --ttl 2 k", "trap '' TERM; kill -STOP $PPID; read x").expect(76)
 }
 
+func TestAStoppedKeeperDoesNotKeepTheKeysOfAJobThatHasEnded(t *testing.T) {
+	t.Parallel()
+	s := testredis.Mini(t)
+	script(t, s.URL(), "k", "sleep 0.3; kill -STOP $PPID; exit 3").expect(3)
+	expectOnlyFences(t, s)
+}
+
+// As from: while kill $pid; do :; done. Each signal costs the keeper a listing.
+func TestAStreamOfSignalsDoesNotDelayTheKill(t *testing.T) {
+	const crowd = `trap '' TERM; for i in $(seq 500); do sleep 14 & done; echo $$ ready; wait`
+	s := testredis.Mini(t)
+	p := script(t, s.URL(), "--ttl 2 k", crowd)
+	command := p.ready()
+	signalFor := func(limit time.Duration) {
+		for began := time.Now(); time.Since(began) < limit && running(command); time.Sleep(100 * time.Microsecond) {
+			_ = p.Process.Signal(syscall.SIGTERM) // it may just have exited
+		}
+	}
+	signalFor(time.Second)
+	tool(t, s.URL(), "break", "k").expect(0)
+	if signalFor(3 * time.Second); running(command) {
+		t.Fatal("the job runs on, 3 s after a loss")
+	}
+	p.expect(76)
+}
+
+// As pid 1, run inherits every orphan in the container in the same way.
+func TestAChildFromBeforeTheRunIsReaped(t *testing.T) {
+	t.Parallel()
+	p := script(t, testredis.Mini(t).URL(), "k", `kill $helper; while kill -0 $helper; do sleep 0.05; done; exit 3`).withStep(untilDone)
+	p.Path, p.Args = "/bin/sh", append([]string{"sh", "-c", `sh step & helper=$! exec "$@"`, "sh"}, p.Args...)
+	p.expect(3)
+}
+
 func TestAChildFromBeforeTheRunIsNotPartOfTheJob(t *testing.T) {
 	t.Parallel()
 	p := script(t, testredis.Mini(t).URL(), "--max-hold 0.5 --ttl 2 k", untilDone).withStep(untilDone)

@@ -5,6 +5,7 @@ package main
 import (
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -77,15 +78,15 @@ func (c *command) run(l *lease.Lease, rules jobRules, signals <-chan os.Signal) 
 	signal.Notify(j.stops, syscall.SIGTSTP)
 
 	if failure := j.start(c); failure != nil {
-		if state := j.keeper.close(); !state.Success() {
-			return exitForDeadKeeper(state, "before the command had started")
+		if !j.keeper.close() {
+			return exitForDeadKeeper(j.keeper.status, "before the command had started")
 		}
 		return failure
 	}
 	c.started = true
 	j.supervise()
-	if state := j.keeper.close(); !state.Success() || !j.exited {
-		j.abandon(state)
+	if !j.keeper.close() || !j.exited {
+		j.abandon()
 	}
 	return j.outcome()
 }
@@ -122,8 +123,11 @@ func (j *job) start(c *command) *exit {
 func (j *job) supervise() {
 	resizes := make(chan os.Signal, 1)
 	signal.Notify(resizes, syscall.SIGWINCH)
+	children := make(chan os.Signal, 1)
+	signal.Notify(children, syscall.SIGCHLD)
 	lost := j.lease.Context().Done()
 	for {
+		j.keeper.reap(syscall.WNOHANG)
 		if j.stoppedBy != 0 {
 			j.followStop()
 		}
@@ -139,6 +143,7 @@ func (j *job) supervise() {
 				return
 			}
 			j.note(r)
+		case <-children:
 		case <-poll:
 		case <-lost:
 			lost = nil
@@ -256,19 +261,19 @@ func (j *job) kill() {
 
 // abandon ends the wrapper without a release, as if it had been killed itself.
 // With the keeper dead, nobody can tell when the job has gone.
-func (j *job) abandon(keeper *os.ProcessState) {
+func (j *job) abandon() {
 	if j.terminal.takeBack(j.group) {
 		j.terminal.restoreModes()
 	}
-	os.Exit(finish(exitForDeadKeeper(keeper, "so part of the job may still be running; the keys are left to run out")))
+	os.Exit(finish(exitForDeadKeeper(j.keeper.status, "so part of the job may still be running; the keys are left to run out")))
 }
 
-func exitForDeadKeeper(keeper *os.ProcessState, consequence string) *exit {
-	e := &exit{code: exitCannotRun}
-	if status := keeper.Sys().(syscall.WaitStatus); status.Signaled() {
-		e = exitForSignal(status.Signal())
+func exitForDeadKeeper(status syscall.WaitStatus, consequence string) *exit {
+	e, cause := &exit{code: exitCannotRun}, "exit status "+strconv.Itoa(status.ExitStatus())
+	if status.Signaled() {
+		e, cause = exitForSignal(status.Signal()), "signal: "+status.Signal().String()
 	}
-	e.message = "the job's keeper died (" + keeper.String() + "), " + consequence
+	e.message = "the job's keeper died (" + cause + "), " + consequence
 	return e
 }
 

@@ -69,7 +69,25 @@ func keepJob(wrapper *os.File) {
 		return
 	}
 	k.report(jobReport{Event: commandStarted, Group: k.group})
-	k.serve(receive[order](fromWrapper), signals, children)
+	k.serve(mergeRepeats(receive[order](fromWrapper)), signals, children)
+}
+
+// mergeRepeats drops an order that is the same as the one still waiting, as the
+// kernel does with signals. Each may cost a listing, so a stream of them would
+// otherwise fill the socket, and a kill would wait behind them all.
+func mergeRepeats(orders <-chan order) <-chan order {
+	waiting := make(chan order, 1)
+	go func() {
+		defer close(waiting)
+		var last order
+		for o := range orders {
+			if o != last || len(waiting) == 0 {
+				waiting <- o
+				last = o
+			}
+		}
+	}()
+	return waiting
 }
 
 // report fails only if the wrapper has died, which the end of its orders shows.

@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/gob"
+	"errors"
 	"os"
 	"os/exec"
 	"strconv"
@@ -64,7 +65,8 @@ const (
 
 // A keeperLink is the wrapper's end of the socket.
 type keeperLink struct {
-	process *exec.Cmd
+	pid     int                // the keeper's, or 0 once it has been reaped
+	status  syscall.WaitStatus // the keeper's, from then on
 	socket  *os.File
 	orders  *gob.Encoder
 	reports <-chan jobReport // closed when the keeper exits
@@ -93,7 +95,9 @@ func startKeeper(env []string) (*keeperLink, error) {
 		_ = socket.Close()
 		return nil, err
 	}
-	return &keeperLink{process: process, socket: socket, orders: gob.NewEncoder(socket), reports: receive[jobReport](gob.NewDecoder(socket))}, nil
+	pid := process.Process.Pid
+	_ = process.Process.Release() // reap does the waiting
+	return &keeperLink{pid: pid, socket: socket, orders: gob.NewEncoder(socket), reports: receive[jobReport](gob.NewDecoder(socket))}, nil
 }
 
 // ownProgram prefers the path that still leads to this very program after an
@@ -146,14 +150,38 @@ func (k *keeperLink) await() (jobReport, bool) {
 }
 
 // wake is in case someone has stopped the keeper.
-func (k *keeperLink) wake() { _ = k.process.Process.Signal(syscall.SIGCONT) }
+func (k *keeperLink) wake() {
+	if k.pid != 0 {
+		_ = syscall.Kill(k.pid, syscall.SIGCONT)
+	}
+}
+
+// reap collects the wrapper's children until the keeper is among them, or with
+// WNOHANG until none is ready. The others are from before its exec, or are the
+// orphans that come to pid 1.
+func (k *keeperLink) reap(options int) {
+	for k.pid != 0 {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, options|syscall.WUNTRACED, nil)
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case pid <= 0:
+			return
+		case pid != k.pid:
+		case status.Exited() || status.Signaled():
+			k.pid, k.status = 0, status
+		default:
+			k.wake() // or it would never see the job end
+		}
+	}
+}
 
 // close waits for the keeper, which succeeds only if none of the job is left.
-func (k *keeperLink) close() *os.ProcessState {
+func (k *keeperLink) close() (succeeded bool) {
 	_ = syscall.Shutdown(int(k.socket.Fd()), syscall.SHUT_WR)
 	for range k.reports {
 	}
 	_ = k.socket.Close()
-	_ = k.process.Wait() // ProcessState has the outcome
-	return k.process.ProcessState
+	k.reap(0)
+	return k.pid == 0 && k.status.ExitStatus() == 0
 }
