@@ -132,7 +132,7 @@ func expectOnlyFences(t *testing.T, s *testredis.Server, except ...string) {
 	t.Helper()
 	others := func() []string {
 		return slices.DeleteFunc(s.Keys(t), func(key string) bool {
-			return strings.Contains(key, "~leasehold:fence") || slices.Contains(except, key)
+			return strings.Contains(key, "~leasehold:fence") || steps.IsReceipt(key) || slices.Contains(except, key)
 		})
 	}
 	for _, key := range others() {

@@ -12,8 +12,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/leasehold/leasehold/internal/embedded"
+	leasestore "github.com/leasehold/leasehold/internal/store"
 	"github.com/leasehold/leasehold/internal/testkit/faultproxy"
 	"github.com/leasehold/leasehold/internal/testkit/redisserver"
+	"github.com/leasehold/leasehold/internal/testkit/steps"
 )
 
 // A deployment is running servers, and the ways to break them.
@@ -103,7 +105,8 @@ func (d *deployment) flushScripts(step) (fault, error) {
 	return fault{target: "every primary"}, errors.Join(errs...)
 }
 
-// leftovers waits for all keys but the fence counters to go, and describes those that stay.
+// leftovers waits for all keys to go, and describes those that stay. Fence counters
+// are meant to, and so is a receipt that will run out in its time.
 func (d *deployment) leftovers(patience time.Duration) ([]string, error) {
 	ctx := context.Background()
 	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
@@ -115,8 +118,11 @@ func (d *deployment) leftovers(patience time.Duration) ([]string, error) {
 				return nil, err
 			}
 			for _, name := range names {
-				if !strings.Contains(name, "~leasehold:fence") {
-					left = append(left, fmt.Sprintf("%q = %q, PTTL %v", name, primary.Get(ctx, name).Val(), primary.PTTL(ctx, name).Val()))
+				if strings.Contains(name, "~leasehold:fence") {
+					continue
+				}
+				if ttl := primary.PTTL(ctx, name).Val(); !steps.IsReceipt(name) || ttl == -1 || ttl > leasestore.ReceiptLife {
+					left = append(left, fmt.Sprintf("%q = %q, PTTL %v", name, primary.Get(ctx, name).Val(), ttl))
 				}
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -187,6 +188,11 @@ func WantFreedSoon(t testing.TB, s *Server) {
 	t.Helper()
 	testredis.Eventually(t, Soon, "every key is free", func() bool { return len(Locks(t, s)) == 0 })
 }
+
+var receiptName = regexp.MustCompile(`~leasehold:turn(\{\d+\})?=`)
+
+// IsReceipt reports whether the server remembers a release under that name.
+func IsReceipt(name string) bool { return receiptName.MatchString(name) }
 
 // QueueEntries counts the places in every line.
 func QueueEntries(t testing.TB, s *Server) int64 {
