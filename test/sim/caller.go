@@ -98,6 +98,9 @@ func (p *process) work(ctx context.Context, l *lease.Lease, c *call) error {
 			c.cause = c.ctx.Err() // the loss of an outer lease is not this one's
 		}
 	})
+	if c.mishap != nil {
+		w.chores.Go(func() { c.mishap(p) })
+	}
 	if c.peeks {
 		c.validUntil = l.ValidUntil().Sub(w.start)
 		c.peeked = w.now()

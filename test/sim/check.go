@@ -12,30 +12,32 @@ import (
 type reporter func(at moment, key, format string, args ...any)
 
 var rules = map[string]func(*history, reporter){
-	"no more holders than allowed": noMoreHoldersThanAllowed,
-	"freed keys are let go":        freedKeysAreLetGo,
-	"hand-offs keep their keys":    handOffsKeepTheirKeys,
-	"vouchers work once":           vouchersWorkOnce,
-	"no false deadlock":            noFalseDeadlock,
-	"one gives way":                oneGivesWay,
-	"the holder hears first":       holderHearsFirst,
-	"tokens serve once":            tokensServeOnce,
-	"fences grow":                  fencesGrow,
-	"holds are bounded":            holdsAreBounded,
-	"nothing left":                 nothingLeft,
-	"grants match requests":        grantsMatchRequests,
-	"renewed until done":           renewedUntilDone,
-	"ValidUntil is whole":          validUntilIsWhole,
-	"results tell the truth":       resultsTellTheTruth,
-	"errors separate causes":       errorsSeparateCauses,
-	"cancel is prompt":             cancelIsPrompt,
-	"Close ends all":               closeEndsAll,
-	"everyone finishes":            everyoneFinishes,
-	"somebody wins":                somebodyWins,
-	"arrival order":                arrivalOrder,
-	"keys are not idle":            keysAreNotIdle,
-	"waiting is cheap":             waitingIsCheap,
-	"outsiders get a turn":         outsidersGetATurn,
+	"no more holders than allowed":  noMoreHoldersThanAllowed,
+	"freed keys are let go":         freedKeysAreLetGo,
+	"hand-offs keep their keys":     handOffsKeepTheirKeys,
+	"vouchers work once":            vouchersWorkOnce,
+	"no false deadlock":             noFalseDeadlock,
+	"one gives way":                 oneGivesWay,
+	"the holder hears first":        holderHearsFirst,
+	"tokens serve once":             tokensServeOnce,
+	"fences grow":                   fencesGrow,
+	"holds are bounded":             holdsAreBounded,
+	"nothing left":                  nothingLeft,
+	"a failed Resume keeps nothing": failedResumesKeepNothing,
+	"no loss is hidden":             noLossIsHidden,
+	"grants match requests":         grantsMatchRequests,
+	"renewed until done":            renewedUntilDone,
+	"ValidUntil is whole":           validUntilIsWhole,
+	"results tell the truth":        resultsTellTheTruth,
+	"errors separate causes":        errorsSeparateCauses,
+	"cancel is prompt":              cancelIsPrompt,
+	"Close ends all":                closeEndsAll,
+	"everyone finishes":             everyoneFinishes,
+	"somebody wins":                 somebodyWins,
+	"arrival order":                 arrivalOrder,
+	"keys are not idle":             keysAreNotIdle,
+	"waiting is cheap":              waitingIsCheap,
+	"outsiders get a turn":          outsidersGetATurn,
 }
 
 type violation struct {
@@ -101,7 +103,7 @@ func (h *history) events(v violation) (events []event) {
 		}
 	}
 	for _, f := range h.faults {
-		who := ""
+		who := fmt.Sprintf("node %d: ", f.node)
 		if f.client != nil {
 			who = fmt.Sprintf("client %d: ", f.client.id)
 		}

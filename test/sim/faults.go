@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/testkit/simnet"
@@ -12,7 +11,7 @@ type blow func(w *world, r dice, d time.Duration)
 
 var (
 	// outages only keep a client from Redis for a while.
-	outages = []blow{cutOff, dropReplies, refuse, pause, failOverCleanly}
+	outages = []blow{cutOff, dropReplies, refuse, hangUp, pause, failOverCleanly}
 	blows   = append([]blow{
 		jumble, jumble, jumble, delayMessages, delayMessages, flushScripts, kill, closeClient,
 		failOverBehind, failOverBehind, restartEmpty, deleteKey,
@@ -48,19 +47,19 @@ func (w *world) record(f fault, lasts time.Duration) {
 
 func (w *world) anyProcess(r dice) *process { return pick(r, w.seats...).process.Load() }
 
-func (w *world) anyNode(r dice) (*simnet.Node, string) {
-	i := r.IntN(len(w.clocks))
-	return w.net.Node(i), fmt.Sprint("node ", i)
-}
+func (w *world) anyNode(r dice) int { return r.IntN(len(w.clocks)) }
 
 func (p *process) suffer(name string, f simnet.Faults, d time.Duration) {
-	p.world.record(fault{name: name, client: p.life}, d+2*f.MaxDelay)
+	silences := f.DropRequests+f.DropReplies+f.DelayRequests+f.DelayReplies+f.Reset+f.Closed > 0
+	p.world.record(fault{name: name, client: p.life, silences: silences, delays: f.DelayRequests > 0}, d+2*f.MaxDelay)
 	defer p.link.Inject(f)()
 	time.Sleep(d)
 }
 
-func cutOff(w *world, r dice, d time.Duration) {
-	w.anyProcess(r).suffer("all traffic dropped", simnet.Faults{DropRequests: 1, DropReplies: 1, DropMessages: 1}, d)
+func cutOff(w *world, r dice, d time.Duration) { w.anyProcess(r).cutOff(d) }
+
+func (p *process) cutOff(d time.Duration) {
+	p.suffer("all traffic dropped", simnet.Faults{DropRequests: 1, DropReplies: 1, DropMessages: 1}, d)
 }
 
 func dropReplies(w *world, r dice, d time.Duration) {
@@ -71,10 +70,14 @@ func refuse(w *world, r dice, d time.Duration) {
 	w.anyProcess(r).suffer("connections reset", simnet.Faults{Reset: 1}, d)
 }
 
+func hangUp(w *world, r dice, d time.Duration) {
+	w.anyProcess(r).suffer("connections found closed", simnet.Faults{Closed: pick(r, 0.5, 1)}, d)
+}
+
 func jumble(w *world, r dice, d time.Duration) {
 	some := func() float64 { return pick(r, 0, 0.05, 0.4) }
 	w.anyProcess(r).suffer("traffic jumbled", simnet.Faults{
-		DropRequests: some(), DropReplies: some(), DropMessages: some(), Reset: some(),
+		DropRequests: some(), DropReplies: some(), DropMessages: some(), Reset: some(), Closed: some(),
 		DelayRequests: some(), DelayReplies: some(), DelayMessages: some(),
 		MaxDelay: pick(r, 20*time.Millisecond, min(w.ttl, firstTTL), 8*time.Second),
 	}, d)
@@ -86,7 +89,7 @@ func delayMessages(w *world, r dice, d time.Duration) {
 
 func pause(w *world, r dice, d time.Duration) {
 	p := w.anyProcess(r)
-	w.record(fault{name: "paused", client: p.life}, d)
+	w.record(fault{name: "paused", client: p.life, silences: true}, d)
 	p.link.Pause(d)
 	time.Sleep(d)
 }
@@ -96,7 +99,7 @@ func kill(w *world, r dice, _ time.Duration) { pick(r, w.seats...).kill() }
 // kill cuts the client off for good. Closing it then only ends its goroutines.
 func (s *seat) kill() {
 	p := s.process.Swap(s.world.newProcess())
-	s.world.record(fault{name: "killed", client: p.life}, 2*readTimeout)
+	s.world.record(fault{name: "killed", client: p.life, silences: true}, 2*readTimeout)
 	p.link.Kill()
 	p.close()
 }
@@ -108,37 +111,40 @@ func closeClient(w *world, r dice, _ time.Duration) {
 }
 
 func flushScripts(w *world, r dice, _ time.Duration) {
-	node, name := w.anyNode(r)
-	w.record(fault{name: name + " flushed its scripts", harmless: true}, 0)
-	node.FlushScripts()
+	node := w.anyNode(r)
+	w.record(fault{name: "flushed its scripts", node: node, harmless: true}, 0)
+	w.net.Node(node).FlushScripts()
 }
 
 func failOverCleanly(w *world, r dice, d time.Duration) {
-	node, name := w.anyNode(r)
-	w.record(fault{name: name + " failed over, losing nothing"}, d)
-	node.SwitchOver(d)
+	node := w.anyNode(r)
+	w.record(fault{name: "failed over, losing nothing", node: node, silences: true}, d)
+	w.net.Node(node).SwitchOver(d)
 	time.Sleep(d)
 }
 
 func failOverBehind(w *world, r dice, d time.Duration) {
-	node, name := w.anyNode(r)
+	node := w.anyNode(r)
 	lag, down := d/2, r.duration(time.Millisecond, pick(r, 5*time.Millisecond, d+time.Millisecond))
-	w.record(fault{name: fmt.Sprintf("%s failed over to a replica %v behind", name, lag.Round(time.Millisecond)), forgets: !w.withReplicas}, lag+down)
-	node.StallReplica(lag + time.Nanosecond)
+	w.record(fault{name: "its replica stalled", node: node, harmless: !w.withReplicas, silences: true}, lag)
+	w.net.Node(node).StallReplica(lag + time.Nanosecond)
 	time.Sleep(lag)
-	node.FailOver(down)
+	w.record(fault{name: "failed over to that replica", node: node, silences: true, drops: true, forgets: !w.withReplicas}, down)
+	w.net.Node(node).FailOver(down)
 	time.Sleep(down)
 }
 
-func restartEmpty(w *world, r dice, d time.Duration) {
-	node, name := w.anyNode(r)
-	w.record(fault{name: name + " restarted empty", forgets: true}, d)
-	node.Restart(d)
-	time.Sleep(d)
+func restartEmpty(w *world, r dice, d time.Duration) { w.restart(w.anyNode(r), d) }
+
+func (w *world) restart(node int, down time.Duration) {
+	w.record(fault{name: "restarted empty", node: node, silences: true, drops: true, forgets: true}, down)
+	w.net.Node(node).Restart(down)
+	time.Sleep(down)
 }
 
-func deleteKey(w *world, r dice, _ time.Duration) {
-	key := pick(r, w.keys(4)...)
-	w.record(fault{name: "key " + key + " deleted", harmless: true}, 0)
+func deleteKey(w *world, r dice, _ time.Duration) { w.erase(pick(r, w.keys(4)...)) }
+
+func (w *world) erase(key string) {
+	w.record(fault{name: "key " + key + " deleted", node: w.nodeOf(key), harmless: true}, 0)
 	w.net.Erase(prefix + key)
 }

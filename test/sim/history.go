@@ -5,7 +5,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"sort"
 	"time"
 
 	"github.com/leasehold/leasehold/retry"
@@ -16,6 +15,8 @@ type moment = time.Duration
 
 // never is later than any moment, and leaves room to add to it.
 const never = moment(math.MaxInt64 / 2)
+
+type period struct{ from, to moment }
 
 type verb string
 
@@ -42,10 +43,11 @@ type request struct {
 
 	cancelAfter time.Duration // since the call began; 0 for never, negative for before it
 	hold        time.Duration
-	linger      time.Duration // for which the work goes on after it is told to stop
-	fails       bool          // the work returns errWork
-	peeks       bool          // the work begins by reading ValidUntil
-	inner       *request      // made under the lease
+	linger      time.Duration  // for which the work goes on after it is told to stop
+	fails       bool           // the work returns errWork
+	peeks       bool           // the work begins by reading ValidUntil
+	mishap      func(*process) // begins along with the work
+	inner       *request       // made under the lease
 	innerAfter  time.Duration
 	frees       []int         // how many keys each ReleaseKeys frees, short of the last, spread over the hold
 	within      time.Duration // if not 0, the work ends with a Handoff for this long
@@ -99,6 +101,14 @@ func (c *call) waitEnded() moment { return min(c.granted, c.returned, c.cancelle
 
 func (c *call) waits() bool { return !c.noWait && c.resumes == nil && (c.minHold == 0 || c.wait > 0) }
 
+// letGo is when the lease's release of key began, and when its caller had the result.
+func (c *call) letGo(key string) period {
+	if freed, was := c.freed[key]; was {
+		return freed
+	}
+	return period{min(c.ended, c.workEnded), c.returned}
+}
+
 // allows is how many holders the call allows on a key, itself included.
 func (c *call) allows() int { return max(c.permits, 1) }
 
@@ -133,15 +143,6 @@ type clientLife struct {
 	closing, closed moment
 }
 
-// A fault is something done to one client, or with a nil client to a server.
-type fault struct {
-	name     string
-	client   *clientLife
-	from, to moment
-	harmless bool // it excuses nothing
-	forgets  bool // it may lose writes that a client counted on
-}
-
 // A history is all that the rules know of a run.
 type history struct {
 	setup
@@ -153,6 +154,9 @@ type history struct {
 	faults  []fault
 	tenures map[string][]*tenure // by key, in order
 	leases  map[string][]*call   // by key, in the order granted
+
+	stays   map[claim][]*tenure // in order
+	answers map[string][]answer // by token
 
 	scripts []event // if traced
 
@@ -173,34 +177,19 @@ type limits struct {
 	deaf       bool // wake-ups are lost, though no fault is recorded
 }
 
-// trip is the longest round trip on a sound network.
-func (h *history) trip() time.Duration { return 3 * h.latency }
-
 // slack is time enough for anything that takes only a few round trips.
 func (h *history) slack() time.Duration { return 12*h.trip() + 5*time.Millisecond }
 
-// troubles returns the span of the faults that touched a client, or with nil any client, in a period.
-func (h *history) troubles(client *clientLife, from, to moment) (span time.Duration, found bool) {
-	first, last := never, moment(0)
-	for _, f := range h.faults {
-		if !f.harmless && f.from <= to && f.to >= from && (client == nil || f.client == nil || f.client == client) {
-			first, last, found = min(first, max(f.from, from)), max(last, min(f.to, to)), true
+// A claim is one token on one key.
+type claim struct{ key, token string }
+
+func (h *history) index() {
+	h.leases, h.stays = map[string][]*call{}, map[claim][]*tenure{}
+	for key, tenures := range h.tenures {
+		for _, t := range tenures {
+			h.stays[claim{key, t.token}] = append(h.stays[claim{key, t.token}], t)
 		}
 	}
-	return last - first, found
-}
-
-// aftermath is how long a client may take to get over a fault: a read has to time out, and a retry to come.
-const aftermath = readTimeout + 2*time.Second
-
-// calm reports whether a client, or with nil every client, had no fault to deal with in a period.
-func (h *history) calm(client *clientLife, from, to moment) bool {
-	_, found := h.troubles(client, from-aftermath, to)
-	return !found
-}
-
-func (h *history) indexLeases() {
-	h.leases = map[string][]*call{}
 	for _, c := range h.calls {
 		for _, key := range c.held {
 			h.leases[key] = append(h.leases[key], c)
@@ -211,20 +200,28 @@ func (h *history) indexLeases() {
 	}
 }
 
-// tenureOf returns the last time before the grant that key got the lease's token, or nil. There
-// may have been earlier ones, which ran out before the waiter knew of them.
-func (h *history) tenureOf(c *call, key string) *tenure {
-	tenures := h.tenures[key]
-	for i := sort.Search(len(tenures), func(i int) bool { return tenures[i].from > c.granted }) - 1; i >= 0; i-- {
-		if tenures[i].token == c.token {
-			return tenures[i]
+// tenureAt returns the last time, up to a moment, that key got the lease's token, or nil.
+func (h *history) tenureAt(c *call, key string, at moment) *tenure {
+	for _, t := range slices.Backward(h.stays[claim{key, c.token}]) {
+		if t.from <= at {
+			return t
 		}
 	}
 	return nil
 }
 
-// robbed reports whether a fault that the guarantees exclude took key from the lease.
-func (h *history) robbed(c *call, key string) bool {
-	t := h.tenureOf(c, key)
-	return t != nil && t.robbed != never
+// tenureOf returns the tenure that the lease began with, or nil. Earlier ones ran out before
+// the waiter knew of them. Later ones are a failover's doing.
+func (h *history) tenureOf(c *call, key string) *tenure { return h.tenureAt(c, key, c.granted) }
+
+// robbedAt reports whether, at a moment, the lease lacked key through a fault that the guarantees exclude.
+func (h *history) robbedAt(c *call, key string, at moment) bool {
+	t := h.tenureAt(c, key, at)
+	return t != nil && t.robbed && t.to <= at
+}
+
+// missing reports whether key lacked the lease's token throughout a period.
+func (h *history) missing(c *call, key string, from, to moment) bool {
+	t := h.tenureAt(c, key, to)
+	return t != nil && t.to < from
 }

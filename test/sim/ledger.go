@@ -24,7 +24,7 @@ type tenure struct {
 	from, to   moment
 	ranOut     bool          // or else a command ended it
 	ttl        time.Duration // the last one set
-	robbed     moment        // when a fault that the guarantees exclude cut it short
+	robbed     bool          // a fault that the guarantees exclude ended it, or undid its last renewal
 	revived    bool          // by a failover that lost its release
 }
 
@@ -94,14 +94,12 @@ func (w *world) noteChange(c simnet.Change) {
 			w.prolong(open[i], c.Cause, until, ttl)
 			after.tenures, open = append(after.tenures, open[i]), slices.Delete(open, i, i+1)
 		} else if until > now {
-			t := &tenure{key: key, token: m.token, call: callOf(m.owner), from: now, to: until, ranOut: true, ttl: ttl, robbed: never, revived: c.Cause == simnet.Failover}
+			t := &tenure{key: key, token: m.token, call: callOf(m.owner), from: now, to: until, ranOut: true, ttl: ttl, revived: c.Cause == simnet.Failover}
 			after.tenures, w.tenures[key] = append(after.tenures, t), append(w.tenures[key], t)
 		}
 	}
 	for _, t := range open {
-		if t.to, t.ranOut = now, false; w.excuses(c.Cause) {
-			t.robbed = min(t.robbed, now)
-		}
+		t.to, t.ranOut, t.robbed = now, false, w.excuses(c.Cause)
 	}
 	w.locks[key] = after
 }
@@ -110,12 +108,10 @@ func (w *world) prolong(t *tenure, cause simnet.Cause, until moment, ttl time.Du
 	const rounding = time.Microsecond
 	switch {
 	case cause != simnet.Command:
-		if w.excuses(cause) && until < t.to-rounding {
-			t.robbed = min(t.robbed, w.now())
-		}
+		t.robbed = t.robbed || w.excuses(cause) && until < t.to-rounding
 		t.ttl = min(t.ttl, firstTTL) // a failover may have undone the first renewal
 	case (until - t.to).Abs() > rounding: // or else the change was another member's
-		t.ttl = ttl
+		t.ttl, t.robbed = ttl, t.robbed && until < t.to+atMost(0)
 	}
 	t.to = until
 }

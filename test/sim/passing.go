@@ -16,7 +16,7 @@ func freedKeysAreLetGo(h *history, report reporter) {
 			switch {
 			case slices.Contains(c.kept, key) || len(c.kept)+len(c.freed) != len(c.held):
 				report(freed.to, key, "%v freed a key, and then listed %s", c, brief(c.kept))
-			case t == nil || t.robbed != never:
+			case t == nil || t.robbed:
 			case t.to > freed.to && h.calm(c.client, c.began, freed.to):
 				report(freed.to, key, "%v freed a key, which Redis kept until %v", c, t.to)
 			case !t.ranOut && lost(c.err) && strings.Contains(c.err.Error(), strconv.Quote(key)):
@@ -53,7 +53,7 @@ func handOffsKeepTheirKeys(h *history, report reporter) {
 			continue
 		}
 		for _, key := range c.held {
-			if _, freed := c.freed[key]; freed || h.robbed(c, key) {
+			if _, freed := c.freed[key]; freed {
 				continue
 			}
 			vouched := slices.DeleteFunc(h.voucherTenures(c, key), func(t *tenure) bool { return t.from > c.handedOff })
@@ -65,7 +65,7 @@ func handOffsKeepTheirKeys(h *history, report reporter) {
 			inherited := slices.ContainsFunc(h.tenures[key], func(t *tenure) bool {
 				return t.from == last.to && t.call != outsider && h.calls[t.call].resumes == c
 			})
-			if !inherited && !h.forfeited(c, last.to) && last.robbed == never && last.to < c.workEnded+atLeast(c.within) {
+			if !inherited && !h.forfeited(c, last.to) && !last.robbed && last.to < c.workEnded+atLeast(c.within) {
 				report(last.to, key, "the hand-off of %v lost a key before it lapsed", c)
 			}
 		}
@@ -75,10 +75,17 @@ func handOffsKeepTheirKeys(h *history, report reporter) {
 // forfeited reports whether, by a moment, an heir of c had spent the voucher and then given up.
 func (h *history) forfeited(c *call, by moment) bool {
 	return slices.ContainsFunc(h.calls, func(heir *call) bool {
-		return heir.resumes == c && !heir.wasGranted() && slices.ContainsFunc(h.tenures[slices.Min(heir.keys)], func(t *tenure) bool {
-			return t.call == heir.id && t.from <= by
-		})
+		if heir.resumes != c || heir.wasGranted() {
+			return false
+		}
+		spent := h.spending(heir)
+		return spent != nil && spent.from <= by
 	})
+}
+
+// erased reports whether a fault removed key in a period.
+func (h *history) erased(key string, from, to moment) bool {
+	return slices.ContainsFunc(h.tenures[key], func(t *tenure) bool { return t.robbed && from <= t.to && t.to <= to })
 }
 
 // vouchersWorkOnce: at most one heir wins, and only in the voucher's place. If they come in time, one does.
@@ -93,7 +100,8 @@ func vouchersWorkOnce(h *history, report reporter) {
 		first := all[0]
 		winners := slices.DeleteFunc(slices.Clone(all), func(c *call) bool { return !c.wasGranted() })
 		for i, c := range winners {
-			if h.forgot(giver.began, max(c.granted, winners[0].granted)) {
+			forgot := func(key string) bool { return h.forgot(key, giver.began, max(c.granted, winners[0].granted)) }
+			if slices.ContainsFunc(c.keys, forgot) {
 				continue
 			}
 			if i > 0 {

@@ -104,11 +104,9 @@ func arrivalOrder(h *history, report reporter) {
 // wake-up lost, ran out before c's next check-in.
 func (h *history) missedTurn(c *call, key string) bool {
 	return slices.ContainsFunc(h.tenures[key], func(t *tenure) bool {
-		return t.call == c.id && t.to < c.waitEnded() && (t.robbed != never || t.ranOut && h.limits.deaf && c.ttl <= checkInEvery)
+		return t.call == c.id && t.to < c.waitEnded() && (t.robbed || t.ranOut && h.limits.deaf && c.ttl <= checkInEvery)
 	})
 }
-
-type period struct{ from, to moment }
 
 // idlePeriods returns when no lease or outsider had key, though a living caller waited for it alone.
 func (h *history) idlePeriods(key string) (idle []period) {

@@ -12,8 +12,6 @@ import (
 // returnsWithin bounds Release and Close.
 const returnsWithin = 5 * time.Second
 
-func lost(err error) bool { return errors.Is(err, lease.ErrLost) }
-
 // grantsMatchRequests: all of the keys, or for DoSome from one to the limit.
 func grantsMatchRequests(h *history, report reporter) {
 	for _, c := range h.calls {
@@ -30,54 +28,6 @@ func grantsMatchRequests(h *history, report reporter) {
 			report(c.granted, c.keys[0], "%v was granted %v", c, c.held)
 		}
 	}
-}
-
-// survivable is the longest outage that docs/guarantees.md lets no lease be lost to, if it drops packets silently.
-func (h *history) survivable(ttl time.Duration) time.Duration {
-	return scale(ttl, 0.47-0.1) - 4*h.trip()
-}
-
-// renewedUntilDone: a lease is lost only for a reason, and a holder whose key is gone learns of it at its next renewal.
-func renewedUntilDone(h *history, report reporter) {
-	for _, c := range h.calls {
-		if !c.wasGranted() {
-			continue
-		}
-		if gone := h.goneAt(c); gone != never {
-			if by := max(gone, c.granted) + c.ttl/3 + h.slack(); c.ended > by && h.calm(c.client, c.began, by) {
-				report(by, c.held[0], "%v lost a key at %v, and was not told", c, gone)
-			}
-		}
-		if lost(c.cause) && !h.explainsLoss(c) {
-			report(c.ended, c.held[0], "%v was lost with no fault to explain it: %v", c, c.cause)
-		}
-	}
-}
-
-// goneAt is when a fault first removed one of the lease's keys.
-func (h *history) goneAt(c *call) moment {
-	gone := never
-	for _, key := range c.held {
-		if t := h.tenureOf(c, key); t != nil && t.robbed == t.to {
-			gone = min(gone, t.robbed)
-		}
-	}
-	return gone
-}
-
-func (h *history) explainsLoss(c *call) bool {
-	span, troubled := h.troubles(c.client, c.ended-c.ttl, c.ended)
-	switch {
-	case errors.Is(c.cause, lease.ErrMaxHold):
-		return c.maxHold > 0 && c.ended >= c.granted+c.maxHold-h.slack()
-	case c.client.closing+returnsWithin-time.Second <= c.ended:
-		return true
-	case slices.ContainsFunc(c.held, func(key string) bool { return h.robbed(c, key) }):
-		return true
-	case c.ended-c.granted <= scale(c.ttl, 0.8): // no renewal may have counted yet
-		return !h.calm(c.client, c.granted, c.ended)
-	}
-	return troubled && span > h.survivable(c.ttl)
 }
 
 // validUntilIsWhole: work that reads ValidUntil at its start sees about 80% of its TTL, however it was granted.
@@ -105,20 +55,11 @@ func resultsTellTheTruth(h *history, report reporter) {
 
 func (h *history) lieInResult(c *call) string {
 	calm := h.calm(c.client, c.began, c.returned)
-	keptToTheEnd := !slices.ContainsFunc(c.held, func(key string) bool {
-		t := h.tenureOf(c, key)
-		cutShort := func(t *tenure) bool { return t.robbed != never || t.ranOut && t.to <= c.returned }
-		return t == nil || cutShort(t) || slices.ContainsFunc(h.voucherTenures(c, key), cutShort)
-	})
 	switch {
 	case c.fails != errors.Is(c.err, errWork):
 		return "did not return its work's error"
 	case lost(c.cause) && !lost(c.err):
 		return "hid a loss"
-	case calm && h.goneAt(c) < min(c.ended, c.workEnded) && !lost(c.err):
-		return "hid that a key was gone at the release"
-	case lost(c.err) && !lost(c.cause) && keptToTheEnd:
-		return "reported a loss that did not happen"
 	case c.err != nil && !c.fails && !lost(c.err) && (c.verb != acquire || calm && c.client.closing == never):
 		return "failed though its work succeeded"
 	case c.verb == acquire && (c.err == nil) != (c.secondResult == nil):

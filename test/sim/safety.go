@@ -12,12 +12,10 @@ func noMoreHoldersThanAllowed(h *history, report reporter) {
 	for key, leases := range h.leases {
 		var live []*call
 		for _, c := range leases {
-			if c.heldUntil(key) <= c.granted || h.robbed(c, key) {
-				continue
-			}
-			live = append(slices.DeleteFunc(live, func(other *call) bool { return other.heldUntil(key) <= c.granted }), c)
-			if tooMany(live) {
-				report(c.granted, key, "%v was granted while %v was live, which made %v", c, live[0], live)
+			live = slices.DeleteFunc(append(live, c), func(other *call) bool { return other.heldUntil(key) <= c.granted })
+			holders := slices.DeleteFunc(slices.Clone(live), func(other *call) bool { return h.robbedAt(other, key, c.granted) })
+			if tooMany(holders) {
+				report(c.granted, key, "%v was granted while %v was live, which made %v", c, holders[0], holders)
 			}
 		}
 	}
@@ -45,11 +43,11 @@ func noMoreHoldersThanAllowed(h *history, report reporter) {
 func holderHearsFirst(h *history, report reporter) {
 	for key, leases := range h.leases {
 		for _, c := range leases {
-			t, until := h.tenureOf(c, key), c.heldUntil(key)
-			switch {
-			case t == nil:
+			until := c.heldUntil(key)
+			switch t := h.tenureAt(c, key, until); {
+			case h.tenureOf(c, key) == nil:
 				report(c.granted, key, "%v was granted a key that did not hold its token", c)
-			case t.robbed != never || until == c.granted:
+			case t.robbed || until == c.granted:
 			case t.to < until:
 				report(t.to, key, "%v was live until %v, after Redis had let the key go", c, until)
 			case t.ranOut && t.call == c.id && t.to-until < timeToStop(t.ttl):
@@ -82,22 +80,14 @@ func tokensServeOnce(h *history, report reporter) {
 		for _, t := range tenures {
 			before, c := seen[t.token], owners[t.token]
 			seen[t.token] = t
-			if before == nil || c == nil || t.revived || h.failedOver(before.from, t.from) { // a replica may not know of the first
+			if before == nil || c == nil || t.revived || h.dropped(key, before.from, t.from) { // a replica may not know of the first
 				continue
 			}
-			if t.from > c.granted || !before.ranOut && before.robbed == never {
+			if t.from > c.granted || !before.ranOut && !before.robbed {
 				report(t.from, key, "the token of %v came back", c)
 			}
 		}
 	}
-}
-
-func (h *history) failedOver(from, to moment) bool {
-	return slices.ContainsFunc(h.faults, func(f fault) bool { return f.client == nil && !f.harmless && f.from <= to && f.to >= from })
-}
-
-func (h *history) forgot(from, to moment) bool {
-	return slices.ContainsFunc(h.faults, func(f fault) bool { return f.forgets && f.from <= to && f.to >= from })
 }
 
 // fencesGrow: on each key, in the order in which Redis granted it, except
@@ -116,7 +106,7 @@ func fencesGrow(h *history, report reporter) {
 		for i, b := range leases {
 			for _, a := range slices.Backward(leases[:i]) {
 				ordered := a.excludes(b) || a.granted <= b.began
-				if ordered && b.fence <= a.fence && (clockSuffices || !h.forgot(a.began, b.granted)) {
+				if ordered && b.fence <= a.fence && (clockSuffices || !h.forgot(key, a.began, b.granted)) {
 					report(b.granted, key, "%v has fence %d, after %v had %d", b, b.fence, a, a.fence)
 				}
 				if a.allows() == 1 {
@@ -127,72 +117,33 @@ func fencesGrow(h *history, report reporter) {
 	}
 }
 
-// holdsAreBounded: WithMaxHold ends a lease, and WithMinHold keeps its keys.
+// holdsAreBounded: WithMaxHold ends a lease, and WithMinHold keeps its keys, whatever the network does.
 func holdsAreBounded(h *history, report reporter) {
 	for key, leases := range h.leases {
-		for i, c := range leases {
+		for _, c := range leases {
 			if c.maxHold > 0 && c.ended > c.granted+c.maxHold {
 				report(c.ended, key, "%v outlasted its maximum hold", c)
 			}
-			if c.minHold > 0 && i+1 < len(leases) && h.calm(c.client, c.began, c.returned+c.minHold) && !h.erased(key, c.began, c.returned+c.minHold) {
-				if next := leases[i+1]; c.excludes(next) && next.granted < c.granted+atLeast(c.minHold) {
-					report(next.granted, key, "%v came within the minimum hold of %v", next, c)
-				}
-			}
-		}
-	}
-}
-
-// erased reports whether a fault removed key in a period.
-func (h *history) erased(key string, from, to moment) bool {
-	return slices.ContainsFunc(h.tenures[key], func(t *tenure) bool { return from <= t.robbed && t.robbed <= to })
-}
-
-// nothingLeft: a call that is over holds no key. With no fault in the way that
-// takes a few round trips. Otherwise a key lasts one TTL, unrenewed.
-func nothingLeft(h *history, report reporter) {
-	for key, tenures := range h.tenures {
-		for _, t := range tenures {
-			if t.call == outsider {
+			if c.minHold == 0 {
 				continue
 			}
-			c := h.calls[t.call]
-			over := min(c.returned, c.ended)
-			if c.verb != acquire || c.cause != nil && lost(c.cause) {
-				over = c.returned
-			}
-			free := over + h.slack()
-			if c.wasGranted() && c.minHold > 0 {
-				free += atMost(c.minHold)
-			}
-			if c.handedOff != never && t.token != c.token {
-				free = max(free, c.handedOff+atMost(c.within)+h.slack()) // each rewrite of a shared key may round up
-			} else if c.within > 0 && c.wasGranted() {
-				free = max(free, c.returned+h.slack())
-			}
-			switch {
-			case c.cancelAfter < 0:
-				report(t.from, key, "%v took a key though its context had ended", c)
-			case t.to == never:
-				report(t.from, key, "%v stored a key with no TTL", c)
-			case t.to <= free:
-			case h.calm(c.client, c.began, free):
-				report(free, key, "%v was over at %v, and kept the key until %v", c, over, t.to)
-			case t.to > max(free, t.from, h.lastTrouble(c.client, t.to))+atMost(max(c.ttl, c.within, firstTTL)):
-				report(t.to, key, "%v was over at %v, and kept the key for more than a TTL", c, over)
+			switch t := h.lastOfHold(c, key); {
+			case t == nil || t.to >= c.granted+atLeast(c.minHold):
+			case t.robbed || h.dropped(key, t.to, t.to):
+			case t.ranOut && t.token == c.token && h.silences(c, key, c.granted, t.to) != nil: // no release reached it
+			default:
+				report(t.to, key, "%v lost a key within its minimum hold", c)
 			}
 		}
 	}
-	if len(h.leftBehind) > 0 {
-		report(never, "", "left in Redis: %q", h.leftBehind)
-	}
 }
 
-// lastTrouble is when the last of a client's faults that began before a moment ended.
-func (h *history) lastTrouble(client *clientLife, before moment) (last moment) {
-	for _, f := range h.faults {
-		if f.from <= before && (f.client == nil || f.client == client) {
-			last = max(last, f.to)
+// lastOfHold follows key from a lease's token to those that took its place under the same label.
+func (h *history) lastOfHold(c *call, key string) *tenure {
+	last := h.tenureOf(c, key)
+	for _, t := range h.tenures[key] {
+		if last != nil && t.call == c.id && t.from == last.to && t.to > last.to {
+			last = t
 		}
 	}
 	return last

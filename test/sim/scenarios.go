@@ -9,7 +9,8 @@ import (
 
 const ms = time.Millisecond
 
-// A scenario starts callers and faults, and sets the limits that hold for them.
+// A scenario starts callers and faults, and sets the limits that hold for them. One whose
+// name begins with "slow" runs far from Redis.
 type scenario struct {
 	name   string
 	weight int
@@ -46,6 +47,15 @@ var scenarios = []scenario{
 	{"ring", 8, rings},
 	{"tangle", 6, tangle},
 	{"tangle-storm", 6, func(w *world) { tangle(w); w.anyStorm() }},
+	{"robbed", 8, robbedBeforeRelease},
+	{"turn", 6, cutOffAtItsTurn},
+	{"holds", 8, minimumHolds},
+	{"heirs", 8, heirsGiveUp},
+	{"slow", 6, mix},
+	{"slow-line", 6, queue},
+	{"slow-shared", 4, sharedMix},
+	{"slow-storm", 8, func(w *world) { sharedMix(w); w.anyStorm() }},
+	{"slow-robbed", 3, robbedBeforeRelease},
 }
 
 func chooseScenario(r dice, from []scenario) scenario {
@@ -104,7 +114,7 @@ func (w *world) anyRequest(r dice, keys []string) request {
 	case 12:
 		q.keys = append(q.keys, q.keys[0])
 	case 13:
-		q.ttl = pick(r, 400*ms, 5*time.Second)
+		q.ttl = w.suitable(pick(r, 400*ms, 5*time.Second))
 	case 14, 15, 16:
 		// A later key keeps to the one order. The last of its own must be refused.
 		if later := keys[slices.Index(keys, slices.Max(q.keys)):]; q.verb != doSome {
@@ -192,6 +202,18 @@ func line(w *world) {
 					q = request{verb: do, keys: keys[1+i:][:1], inner: &inner}
 				}
 				s.call(q)
+			}
+		})
+	}
+}
+
+// queue has callers take turns on one key, and hold it for long enough to need their TTL.
+func queue(w *world) {
+	seats := w.addSeats(w.dice.between(1, 4))
+	for range w.dice.between(3, 7) {
+		w.spawn(w.dice.duration(0, 200*ms), func(r dice) {
+			for range 4 {
+				pick(r, seats...).call(request{verb: pick(r, do, acquire), keys: w.keys(1), hold: r.duration(0, 3*time.Second)})
 			}
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leasehold/leasehold/internal/testkit/memredis"
 	"github.com/leasehold/leasehold/internal/testkit/simnet"
 )
 
@@ -53,6 +54,20 @@ func newSetup(seed uint64, r dice) setup {
 	}
 	return s
 }
+
+// slowDown puts the clients far from Redis.
+func (s *setup) slowDown(r dice) {
+	s.latency = pick(r, 30*time.Millisecond, 150*time.Millisecond, 400*time.Millisecond, 400*time.Millisecond, time.Second)
+	s.ttl = s.suitable(pick(r, 3*time.Second, 30*time.Second, time.Minute))
+}
+
+// trip is the longest round trip on a sound network.
+func (s setup) trip() time.Duration { return 3 * s.latency }
+
+// suitable lengthens a TTL that is too short for the latency.
+func (s setup) suitable(ttl time.Duration) time.Duration { return max(ttl, 15*s.trip()) }
+
+func (s setup) nodeOf(key string) int { return memredis.Slot(prefix+key) % len(s.clocks) }
 
 // skew is how far apart the nodes' clocks are at a moment.
 func (s setup) skew(at moment) time.Duration {

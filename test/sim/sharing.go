@@ -40,7 +40,7 @@ func sharedMix(w *world) {
 // bequeath has a request end with a hand-off, which heirs resume at once, at the last moment, too
 // late or never. They may hand off in turn, for a number of generations.
 func (w *world) bequeath(r dice, q *request, seats []*seat, generations int) {
-	q.within = r.duration(100*ms, pick(r, 150*ms, 150*ms, 3*time.Second))
+	q.within = w.suitable(r.duration(100*ms, pick(r, 150*ms, 150*ms, 3*time.Second)))
 	after := pick(r, 0, 0, r.duration(0, q.within), q.within-r.duration(0, w.slack()), atMost(q.within))
 	for range pick(r, 0, 1, 1, 1, 2, 2, 3) {
 		h := heir{seat: pick(r, seats...), after: after + r.duration(0, pick(r, w.trip(), w.trip(), 50*ms))}

@@ -65,20 +65,22 @@ type player struct {
 // play runs the history that a seed stands for.
 func (p player) play(t *testing.T, seed uint64) (h *history) {
 	r := newDice(seed, 0)
-	h = &history{setup: newSetup(seed, r), tenures: map[string][]*tenure{}, gaveUp: never}
+	h = &history{setup: newSetup(seed, r), tenures: map[string][]*tenure{}, answers: map[string][]answer{}, gaveUp: never}
 	chosen := chooseScenario(r, p.scenarios)
-	h.scenario = chosen.name
+	if h.scenario = chosen.name; strings.HasPrefix(chosen.name, "slow") {
+		h.slowDown(r)
+	}
 	defer func() {
 		if leak := recover(); leak != nil { // synctest panics if a goroutine outlives the history
 			h.crash = fmt.Sprint(leak)
 		}
-		h.indexLeases()
+		h.index()
 	}()
 	synctest.Test(t, func(*testing.T) {
 		w := &world{history: h, wrap: p.wrap, dice: r, start: time.Now(), locks: map[string]lock{}}
 		config := simnet.Config{
 			Seed: seed, Cluster: h.cluster, Clocks: h.clocks, Latency: h.latency, ReadTimeout: readTimeout,
-			MSetEx: h.msetex, Lua: p.lua, OnChange: w.noteChange,
+			ReplicaLatency: min(h.latency, 2*ms), MSetEx: h.msetex, Lua: p.lua, OnChange: w.noteChange,
 		}
 		if p.trace {
 			config.OnCommand = w.noteScript
@@ -179,7 +181,7 @@ func (w *world) addSeats(n int) []*seat {
 func (w *world) newProcess() *process {
 	p := &process{world: w, link: w.net.Link()}
 	p.life = &clientLife{id: p.link.Number(), closing: never, closed: never}
-	var s store.Store = redisstore.New(p.link, prefix)
+	var s store.Store = witness{redisstore.New(p.link, prefix), w}
 	if w.wrap != nil {
 		s = w.wrap(s)
 	}

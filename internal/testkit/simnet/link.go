@@ -17,6 +17,7 @@ type Faults struct {
 	DropRequests, DropReplies, DropMessages    float64 // in silence
 	DelayRequests, DelayReplies, DelayMessages float64 // by up to MaxDelay, so that later ones overtake
 	Reset                                      float64 // a connection breaks before or after its commands run
+	Closed                                     float64 // the server had closed the connection, so the commands do not run
 	MaxDelay                                   time.Duration
 }
 

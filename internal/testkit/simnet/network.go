@@ -20,13 +20,14 @@ import (
 
 // Config describes a Network. The zero value is one sound Redis 7.0 with one replica.
 type Config struct {
-	Seed        uint64
-	Cluster     bool
-	Clocks      []Clock               // one for each node, and one node if empty
-	Latency     time.Duration         // one way, give or take half; 100 µs if zero
-	ReadTimeout time.Duration         // 5 s if zero
-	MSetEx      bool                  // the nodes have MSETEX
-	Lua         *memredis.Interpreter // share one, to save compiling
+	Seed           uint64
+	Cluster        bool
+	Clocks         []Clock               // one for each node, and one node if empty
+	Latency        time.Duration         // one way, give or take half; 100 µs if zero
+	ReplicaLatency time.Duration         // one way, from a primary to its replica; Latency if zero
+	ReadTimeout    time.Duration         // 5 s if zero
+	MSetEx         bool                  // the nodes have MSETEX
+	Lua            *memredis.Interpreter // share one, to save compiling
 
 	// These must not call the Network.
 	OnChange  func(Change) // for each change to a string key, but for its running out
@@ -72,6 +73,7 @@ type Network struct {
 // New returns a Network, which has no goroutine to stop.
 func New(config Config) *Network {
 	config.Latency = cmp.Or(config.Latency, 100*time.Microsecond)
+	config.ReplicaLatency = cmp.Or(config.ReplicaLatency, config.Latency)
 	config.ReadTimeout = cmp.Or(config.ReadTimeout, 5*time.Second)
 	if config.Lua == nil {
 		config.Lua = memredis.NewInterpreter()

@@ -36,7 +36,7 @@ func (n *Node) Now() time.Time {
 
 func (n *Node) replicate(w memredis.Write) {
 	n.writes = append(n.writes, w)
-	n.arrivals = append(n.arrivals, later(time.Now().Add(n.network.config.Latency), n.stalledUntil))
+	n.arrivals = append(n.arrivals, later(time.Now().Add(n.network.config.ReplicaLatency), n.stalledUntil))
 }
 
 func (n *Node) noteChange(v memredis.Value) {

@@ -35,6 +35,7 @@ type exchange struct {
 	args    [][]string
 	replies []any
 	errs    []error
+	left    bool             // it is past the way out
 	broken  error            // the connection's, which every command shares
 	server  *memredis.Server // that ran it
 
@@ -121,7 +122,9 @@ func (x *exchange) depart(chances func(*Faults) (drop, delay float64)) (fate leg
 	for _, f := range l.injected {
 		// The way back breaks as often as the way out, so that the two make up the chance.
 		reset = reset || l.random.Float64() < f.Reset/2 || x.server != nil && f.Reset >= 1
+		reset = reset || !x.left && l.random.Float64() < f.Closed
 	}
+	x.left = true
 	return l.draw(chances), reset
 }
 
@@ -154,7 +157,7 @@ func (x *exchange) beginWait(i int, wrote bool) {
 	ms, _ := strconv.Atoi(x.args[i][2])
 	n, acked := x.node, time.Now()
 	if wrote {
-		acked = n.arrivals[len(n.arrivals)-1].Add(n.network.config.Latency)
+		acked = n.arrivals[len(n.arrivals)-1].Add(n.network.config.ReplicaLatency)
 	}
 	limit := time.Now().Add(time.Duration(ms) * time.Millisecond)
 	if ms == 0 {

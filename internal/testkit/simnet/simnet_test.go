@@ -37,6 +37,7 @@ func TestAFaultDecidesWhetherACommandRanAndWasAnswered(t *testing.T) {
 		"none":         {simnet.Faults{}, true, true},
 		"lost request": {simnet.Faults{DropRequests: 1}, false, false},
 		"lost reply":   {simnet.Faults{DropReplies: 1}, true, false},
+		"closed":       {simnet.Faults{Closed: 1}, false, false},
 		"late request": {simnet.Faults{DelayRequests: 1, MaxDelay: time.Hour}, true, false},
 		"late reply":   {simnet.Faults{DelayReplies: 1, MaxDelay: time.Second}, true, true},
 	} {

@@ -1,0 +1,106 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/leasehold/leasehold/internal/testkit/simnet"
+)
+
+// The scenarios that aim a fault at one step of a call, which a storm seldom hits.
+
+// unreliable returns faults under which a request must often be sent again.
+func unreliable(r dice) simnet.Faults {
+	return pick(r,
+		simnet.Faults{Closed: 0.5}, simnet.Faults{Closed: 0.8}, simnet.Faults{Reset: 0.5},
+		simnet.Faults{DropReplies: 0.5}, simnet.Faults{DropRequests: 0.5},
+		simnet.Faults{DelayRequests: 0.5, DelayReplies: 0.5, MaxDelay: 3 * time.Second},
+	)
+}
+
+// robbedBeforeRelease takes keys from some holders between renewals, and troubles the releases of all.
+func robbedBeforeRelease(w *world) {
+	keys, seats := w.keys(w.dice.between(1, 4)), w.addSeats(w.dice.between(2, 3))
+	for _, s := range seats {
+		w.spawn(w.dice.duration(0, 20*ms), func(r dice) {
+			for range 8 {
+				q := request{verb: pick(r, do, do, acquire), keys: r.some(keys, r.between(1, 3)), permits: pick(r, 0, 0, 2, anyNumber), hold: r.duration(w.trip(), w.ttl/4)}
+				switch r.IntN(8) {
+				case 0:
+					q.frees = []int{1}
+				case 1:
+					q.minHold, q.wait = r.duration(ms, w.ttl), w.ttl
+				case 2:
+					w.bequeath(r, &q, seats, 1)
+				}
+				victim, fate, faults, lasts := pick(r, q.keys...), r.IntN(6), unreliable(r), q.hold+w.trip()+r.duration(0, 2*time.Second)
+				q.mishap = func(p *process) {
+					switch fate {
+					case 0, 1:
+						w.erase(victim)
+					case 2:
+						w.restart(w.nodeOf(victim), ms)
+					}
+					p.suffer("releases troubled", faults, lasts)
+				}
+				s.call(q)
+			}
+		})
+	}
+}
+
+// cutOffAtItsTurn has callers queue, and lose their network as they are granted, for a time that they must survive.
+func cutOffAtItsTurn(w *world) {
+	keys := w.keys(2)
+	for _, s := range w.addSeats(3) {
+		w.spawn(w.dice.duration(0, 20*ms), func(r dice) {
+			for range 3 {
+				outage := r.duration(0, w.survivable(w.ttl)-ms)
+				s.call(request{
+					verb: pick(r, do, acquire), keys: keys[:r.between(1, 2)], permits: pick(r, 0, 0, 2), hold: outage + r.duration(0, w.ttl/2),
+					mishap: func(p *process) { p.cutOff(outage) },
+				})
+			}
+		})
+	}
+}
+
+// minimumHolds has callers with a minimum hold queue. Their notices come late, and their releases fail at first.
+func minimumHolds(w *world) {
+	keys := w.keys(2)
+	for _, s := range w.addSeats(3) {
+		p := s.process.Load()
+		w.meanwhile(func(dice) {
+			for w.done.Err() == nil {
+				p.suffer("wake-ups delayed", simnet.Faults{DelayMessages: 1, MaxDelay: 1500 * ms}, 5*time.Second)
+			}
+		})
+		w.spawn(w.dice.duration(0, 20*ms), func(r dice) {
+			for range 8 {
+				q := request{verb: pick(r, do, acquire), keys: keys[:pick(r, 1, 1, 2)], permits: pick(r, 0, 0, 0, 2), hold: r.duration(ms, 20*ms)}
+				if outage := r.duration(0, time.Second); r.chance(0.5) {
+					q.minHold, q.wait = r.duration(time.Second, 3*time.Second), time.Minute
+					q.mishap = func(p *process) { p.suffer("connections found closed", simnet.Faults{Closed: 1}, outage) }
+				}
+				s.call(q)
+			}
+		})
+	}
+}
+
+// heirsGiveUp has long hand-offs resumed by callers that meet a fault at once, and are cancelled.
+func heirsGiveUp(w *world) {
+	keys, seats := w.keys(12), w.addSeats(4)
+	for i, s := range seats[1:] {
+		w.spawn(0, func(r dice) {
+			const after = time.Second
+			first := heir{seat: s, after: after, request: request{verb: pick(r, do, acquire), cancelAfter: r.duration(1, pick(r, 3*w.trip(), time.Second))}}
+			q := request{verb: do, keys: keys[4*i:][:r.between(1, 4)], permits: pick(r, 0, 0, 2), within: time.Minute, heirs: []heir{first}}
+			if r.chance(0.3) {
+				q.heirs = append(q.heirs, heir{seat: seats[0], after: after + r.duration(0, pick(r, w.trip(), time.Second)), request: request{verb: do}})
+			}
+			seats[0].call(q)
+			time.Sleep(after + r.duration(-w.trip(), w.trip()))
+			s.process.Load().suffer("a Resume troubled", pick(r, simnet.Faults{DropReplies: 1}, unreliable(r)), w.trip()+r.duration(0, 2*time.Second))
+		})
+	}
+}

@@ -1,0 +1,83 @@
+package sim
+
+import (
+	"slices"
+	"time"
+)
+
+// What each fault can explain: for whom, on which keys, and when.
+
+// A fault is something done to one client, or with a nil client to one node.
+type fault struct {
+	name     string
+	client   *clientLife
+	node     int
+	from, to moment
+
+	harmless bool // it excuses nothing
+	silences bool // requests may fail, or go unanswered
+	delays   bool // a request may run after its sender has given it up
+	drops    bool // as it began, the node may have lost writes
+	forgets  bool // even writes that a client counted on
+}
+
+// touches reports whether a client, or with nil any client, may have met the fault.
+func (f fault) touches(client *clientLife) bool {
+	return !f.harmless && (client == nil || f.client == nil || f.client == client)
+}
+
+func (f fault) during(from, to moment) bool { return f.from <= to && f.to >= from }
+
+// aftermath is how long a client may take to get over a fault: a read has to time out, and a retry to come.
+const aftermath = readTimeout + 2*time.Second
+
+// calm reports whether a client, or with nil every client, had no fault to deal with in a period.
+func (h *history) calm(client *clientLife, from, to moment) bool {
+	return !slices.ContainsFunc(h.faults, func(f fault) bool { return f.touches(client) && f.during(from-aftermath, to) })
+}
+
+// recovered returns the first moment, from a given one on, at which a client has had the time for a few calm round trips.
+func (h *history) recovered(client *clientLife, from moment) moment {
+	for _, f := range h.faults { // which are in the order that they began
+		if f.touches(client) && f.during(from-aftermath, from+h.slack()) {
+			from = f.to + aftermath
+		}
+	}
+	return from + h.slack()
+}
+
+// dropped reports whether the node that has key may have lost any write in a period.
+func (h *history) dropped(key string, from, to moment) bool {
+	return slices.ContainsFunc(h.faults, func(f fault) bool { return f.drops && f.node == h.nodeOf(key) && from <= f.from && f.from <= to })
+}
+
+// forgot is dropped, for writes that a client counted on.
+func (h *history) forgot(key string, from, to moment) bool {
+	return slices.ContainsFunc(h.faults, func(f fault) bool { return f.forgets && f.node == h.nodeOf(key) && from <= f.from && f.from <= to })
+}
+
+// delayed reports whether a request that a client sent in a period may have run late.
+func (h *history) delayed(client *clientLife, from, to moment) bool {
+	return slices.ContainsFunc(h.faults, func(f fault) bool { return f.delays && f.client == client && f.during(from, to) })
+}
+
+// silences returns the parts of a period in which a call's requests about key may have
+// gone unanswered, in the order that they began. A grant waits for every key's node.
+func (h *history) silences(c *call, key string, from, to moment) (found []period) {
+	for _, f := range h.faults {
+		end := min(f.to, to)
+		switch {
+		case !f.silences || !f.touches(c.client):
+			continue
+		case f.client != nil || f.node == h.nodeOf(key):
+		case slices.ContainsFunc(c.keys, func(other string) bool { return f.node == h.nodeOf(other) }):
+			end = min(end, c.granted)
+		default:
+			continue
+		}
+		if start := max(f.from, from); start <= end {
+			found = append(found, period{start, end})
+		}
+	}
+	return found
+}
