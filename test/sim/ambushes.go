@@ -87,6 +87,22 @@ func minimumHolds(w *world) {
 	}
 }
 
+// waitersLeave has a waiter give up shortly before its turn, while it is cut off or its replica lags.
+func waitersLeave(w *world) {
+	keys, seats := w.keys(w.dice.between(1, 2)), w.addSeats(2)
+	hold := w.dice.duration(time.Second, 2*time.Second)
+	leaves := hold - w.dice.duration(200*ms, 600*ms)
+	w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: keys, hold: hold}) })
+	w.spawn(100*ms, func(dice) { seats[1].call(request{verb: do, keys: keys, cancelAfter: leaves - 100*ms}) })
+	w.spawn(leaves-10*ms, func(r dice) {
+		if r.chance(0.5) {
+			seats[1].process.Load().cutOff(r.duration(0, 6*time.Second))
+		} else {
+			w.failOverBehind(w.nodeOf(keys[0]), 30*ms, ms)
+		}
+	})
+}
+
 // heirsGiveUp has long hand-offs resumed by callers that meet a fault at once, and are cancelled.
 func heirsGiveUp(w *world) {
 	keys, seats := w.keys(12), w.addSeats(4)
@@ -103,4 +119,20 @@ func heirsGiveUp(w *world) {
 			s.process.Load().suffer("a Resume troubled", pick(r, simnet.Faults{DropReplies: 1}, unreliable(r)), w.trip()+r.duration(0, 2*time.Second))
 		})
 	}
+}
+
+// clockGoesBack sets a node's clock back while keys are shared. A writer comes once the readers have left.
+func clockGoesBack(w *world) {
+	keys, seats := w.keys(w.dice.between(1, 3)), w.addSeats(2)
+	for range w.dice.between(2, 5) {
+		w.spawn(w.dice.duration(0, 2*w.ttl), func(r dice) {
+			pick(r, seats...).call(request{verb: pick(r, do, acquire), keys: r.some(keys, r.between(1, 3)), permits: pick(r, 5, anyNumber), hold: r.duration(w.ttl, 2*w.ttl)})
+		})
+	}
+	w.spawn(w.dice.duration(0, w.ttl), func(r dice) {
+		node := w.nodeOf(keys[0])
+		w.record(fault{name: "its clock was set back", node: node, harmless: true}, 0)
+		w.net.Node(node).SetClockBack(pick(r, w.ttl/2, time.Hour))
+	})
+	w.spawn(5*w.ttl, func(dice) { seats[0].call(request{verb: do, keys: keys, noWait: true, due: 5*w.ttl + w.slack()}) })
 }

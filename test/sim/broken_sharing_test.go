@@ -62,8 +62,16 @@ var sharingVariants = []variant{
 		old: "and 1 or fence()\n", new: "and 1 or tonumber(call('GET', FENCE))\n",
 	},
 	{
+		name: "a failed Resume does not settle its first swap", scenarios: "heirs", rule: "a failed Resume keeps nothing",
+		file: "resume.go", old: "if !won && !unknown {", new: "if _ = unknown; !won {",
+	},
+	{
+		name: "a clock that is set back spoils a shared key", scenarios: "clock", rule: "renewed until done",
+		old: "if group.now < 0 then", new: "if group.now < 0 then do return end",
+	},
+	{
 		name: "a reader is taken to exclude other readers", scenarios: "tangle", rule: "no false deadlock",
-		old: "member.token .. owner, member.limit}", new: "member.token .. owner, 1}",
+		old: "ownerOf(member), member.limit}", new: "ownerOf(member), 1}",
 	},
 	{
 		name: "waits run out before anyone reads them", scenarios: "ring", rule: "one gives way",

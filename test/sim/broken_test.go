@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -29,39 +28,65 @@ type variant struct {
 	file     string // in internal/engine
 }
 
+// A short grant must be renewed within 1.6 s of the waiter's last check-in.
+const (
+	wholeGrant = "sent: sent, fence: n.Fence"
+	shortGrant = "sent: sent.Add((min(a.TTL, store.PresenceLife) - a.TTL) * 4 / 5), fence: n.Fence"
+)
+
 var variants = append([]variant{
 	// The rules that keep a grant on release safe.
 	{
 		name: "the deadline counts from when the notice came", scenarios: "late", rule: "the holder hears first",
-		wrap: func(s store.Store) store.Store { return &restamping{Store: s, epoch: time.Now()} },
+		wrap: restamping,
 	},
 	{
 		name: "a handed key has no fresh fence", scenarios: "line", rule: "fences grow",
-		old: `' ' .. digits(fence()) .. ' '`, new: `' ' .. call('GET', FENCE) .. ' '`,
+		old: "digits(fence()), stamp}", new: "call('GET', FENCE), stamp}",
 	},
 	{
 		name: "a token is handed its key twice", scenarios: "quiet", rule: "tokens serve once",
-		old: "hand({key}, entry, presence, text)", // once only, or the key would go to and fro for the rest of the history
-		new: "hand({key}, entry, presence, text) if call('SET', GATE .. 'once', '', 'NX') then return end",
+		old: "hand({key}, entry, text)", // once only, or the key would go to and fro for the rest of the history
+		new: "hand({key}, entry, text) if call('SET', GATE .. 'once', '', 'NX') then enter(key, entry, now(), LIFE) return end",
 	},
 	{
-		name: "a handed key gets its whole TTL", scenarios: "dead", rule: "keys are not idle",
-		old: "math.min(tonumber(ms), call('PTTL', presence))", new: "tonumber(ms)",
+		name: "a dead waiter is handed its key", scenarios: "dead", rule: "keys are not idle",
+		old: "return receivers[client] > bystanders", new: "return true",
 	},
 	{
-		name: "a handed key is left to its usual renewal", scenarios: "line", rule: "ValidUntil is whole",
-		wrap: func(s store.Store) store.Store { return &skippingFirstRenewal{Store: s} },
+		name: "a handed key lasts for 2 s", scenarios: "line", rule: "every lease starts with its whole TTL",
+		old: "if write(keys, 1, #keys, value, ms) then", new: "if write(keys, 1, #keys, value, digits(math.min(tonumber(ms), 2000))) then",
 	},
 	{
-		name: "ValidUntil does not wait for the first renewal", scenarios: "line", rule: "ValidUntil is whole",
-		file: "lease.go", old: "case <-l.firm:", new: "default:",
+		name: "an old notice is not confirmed", scenarios: "holds", rule: "every lease starts with its whole TTL",
+		file: "attempt.go", old: "freshShare = 10", new: "freshShare = 2",
+	},
+	{
+		name: "a handed lease starts short, and is cut off", scenarios: "turn", rule: "renewed until done",
+		file: "attempt.go", old: wholeGrant, new: shortGrant,
+	},
+	{
+		name: "a handed lease starts short, far from Redis", scenarios: "slow-line", rule: "renewed until done",
+		file: "attempt.go", old: wholeGrant, new: shortGrant,
+	},
+	{
+		name: "a waiter with a minimum hold is handed its key", scenarios: "holds", rule: "holds are bounded",
+		file: "waiter.go", old: "case a.MinHold > 0:", new: "case false:",
+	},
+	{
+		name: "a waiter soon stops trying to leave", scenarios: "leavers", rule: "nothing left",
+		file: "waiter.go", old: "r.giveUpAt.Add(a.TTL)", new: "r.giveUpAt.Add(0)",
+	},
+	{
+		name: "a grant to a waiter that has gone is kept", scenarios: "leavers", rule: "nothing left",
+		wrap: hearing(func(n *store.Notice) { n.Keys = nil }),
 	},
 	{
 		name: "a check-in does not recover a grant", scenarios: "deaf", rule: "keys are not idle",
 		old: "own(first, last, value) == 0", new: "false",
 	},
 	{
-		name: "leaving the line keeps a grant that raced with it", scenarios: "line", rule: "nothing left",
+		name: "leaving the line keeps a grant that raced with it", scenarios: "leavers", rule: "nothing left",
 		old: "if from <= to then", new: "if from <= to and placeText == '' then",
 	},
 	{
@@ -81,12 +106,34 @@ var variants = append([]variant{
 		old: "local function wake(entry)", new: "local function wake(entry) do return end",
 	},
 	{
-		name: "the last release's waiters are not woken", scenarios: "format1", rule: "outsiders get a turn",
-		old: "if older and not quiet then", new: "if false then",
-	},
-	{
 		name: "every turn goes from hand to hand", scenarios: "outsider", rule: "outsiders get a turn",
 		wrap: editing(func(r *store.Request) { r.Gap = 0 }),
+	},
+
+	// The rules that keep results true.
+	{
+		name: "a release that is sent again is excused", scenarios: "robbed", rule: "no loss is hidden",
+		file: "release.go", old: "op.Ended() {\n\t\t\tr.gone", new: "op.Ended() && !r.unanswered {\n\t\t\tr.gone",
+	},
+	{
+		name: "only the latest request's reply is read", scenarios: "slow-robbed", rule: "no loss is hidden",
+		file: "release.go", old: "append(r.overdue, r.flight), r.noteGone)", new: "append(r.overdue, r.flight), r.noteGone)[:0]",
+	},
+	{
+		name: "a receipt says only that the release ran", scenarios: "robbed", rule: "no loss is hidden",
+		old: "keptFor == receipt and tonumber(first)", new: "keptFor == receipt and 0",
+	},
+	{
+		name: "a receipt answers for another release", scenarios: "robbed", rule: "no loss is hidden",
+		old: "keptFor == receipt and", new: "keptFor and",
+	},
+	{
+		name: "a release has no receipt", scenarios: "robbed", rule: "renewed until done",
+		wrap: editing(func(r *store.Request) { r.Receipt = store.Receipt{} }),
+	},
+	{
+		name: "an inner call's refusal passes for the outer one's", scenarios: "calm", rule: "ErrNotGranted is exact",
+		file: "do.go", old: "without(ErrNotGranted, workErr)", new: "workErr",
 	},
 
 	// Other promises.
@@ -96,7 +143,7 @@ var variants = append([]variant{
 	},
 	{
 		name: "the deadline counts from the reply", scenarios: "late", rule: "the holder hears first",
-		file: "lease.go", old: "g.life, g.sent)", new: "g.life, now)",
+		file: "lease.go", old: "a.TTL, g.sent)", new: "a.TTL, now)",
 	},
 	{
 		name: "a release ignores the token", scenarios: "calm", rule: "the holder hears first",
@@ -231,44 +278,30 @@ func (s edited) Send(ops []store.Op) *store.Flight {
 	return s.Store.Send(ops)
 }
 
-// overhearing shows each notice to a function first.
-type overhearing struct {
-	store.Listener
-	hear func(*store.Notice)
+// hearing changes each notice on its way from the store.
+func hearing(edit func(*store.Notice)) func(store.Store) store.Store {
+	return func(s store.Store) store.Store { return misheard{s, edit} }
 }
 
-func (l overhearing) Notice(n store.Notice) {
-	l.hear(&n)
+type misheard struct {
+	store.Store
+	edit func(*store.Notice)
+}
+
+func (s misheard) Listen(key string, l store.Listener) { s.Store.Listen(key, mishearing{l, s.edit}) }
+
+type mishearing struct {
+	store.Listener
+	edit func(*store.Notice)
+}
+
+func (l mishearing) Notice(n store.Notice) {
+	l.edit(&n)
 	l.Listener.Notice(n)
 }
 
 // restamping makes each notice seem to answer a check-in that has only just been sent.
-type restamping struct {
-	store.Store
-	epoch time.Time
-}
-
-func (s *restamping) Listen(key string, l store.Listener) {
-	s.Store.Listen(key, overhearing{l, func(n *store.Notice) { n.Stamp = time.Since(s.epoch) }})
-}
-
-// skippingFirstRenewal fails the renewal that follows a notice, which leaves the lease to its usual schedule.
-type skippingFirstRenewal struct {
-	store.Store
-	handed sync.Map // by token
-}
-
-func (s *skippingFirstRenewal) Listen(key string, l store.Listener) {
-	s.Store.Listen(key, overhearing{l, func(n *store.Notice) { s.handed.Store(n.Token, true) }})
-}
-
-func (s *skippingFirstRenewal) Send(ops []store.Op) *store.Flight {
-	if len(ops) == 1 && ops[0].Verb == store.Renew {
-		if _, first := s.handed.LoadAndDelete(ops[0].Value.Token()); first {
-			f := store.NewFlight(ops)
-			f.Withdraw()
-			return f
-		}
-	}
-	return s.Store.Send(ops)
+func restamping(s store.Store) store.Store {
+	epoch := time.Now()
+	return misheard{s, func(n *store.Notice) { n.Stamp = time.Since(epoch) }}
 }

@@ -27,7 +27,7 @@ func (p *process) call(ctx context.Context, r request, outer *call) *call {
 	}
 	c := &call{
 		request: r, client: p.life, outer: outer, began: w.now(),
-		cancelled: never, returned: never, granted: never, peeked: never, told: never, workEnded: never, ended: never, handedOff: never,
+		cancelled: never, returned: never, granted: never, told: never, workEnded: never, ended: never, handedOff: never,
 	}
 	w.mu.Lock()
 	c.id, w.calls = len(w.calls), append(w.calls, c)
@@ -92,6 +92,8 @@ func (p *process) options(c *call) []lease.Option {
 func (p *process) work(ctx context.Context, l *lease.Lease, c *call) error {
 	w := p.world
 	c.granted, c.held, c.token, c.fence = w.now(), l.Keys(), l.Token(), l.Fence()
+	c.validUntil = l.ValidUntil().Sub(w.start)
+	c.peekTook = w.now() - c.granted
 	context.AfterFunc(l.Context(), func() {
 		c.ended, c.cause = w.now(), l.Err()
 		if c.verb == acquire && errors.Is(c.cause, context.Cause(c.ctx)) {
@@ -101,12 +103,11 @@ func (p *process) work(ctx context.Context, l *lease.Lease, c *call) error {
 	if c.mishap != nil {
 		w.chores.Go(func() { c.mishap(p) })
 	}
-	if c.peeks {
-		c.validUntil = l.ValidUntil().Sub(w.start)
-		c.peeked = w.now()
-	}
+	failure := errWork
 	if c.inner != nil && sleep(ctx, c.innerAfter) {
-		p.call(ctx, *c.inner, c)
+		if inner := p.call(ctx, *c.inner, c); !inner.wasGranted() && !lost(inner.err) {
+			failure = errors.Join(errWork, inner.err)
+		}
 	}
 	step := c.hold / time.Duration(len(c.frees)+1)
 	for _, n := range c.frees {
@@ -124,7 +125,7 @@ func (p *process) work(ctx context.Context, l *lease.Lease, c *call) error {
 		p.handOff(l, c)
 	}
 	if c.fails {
-		return errWork
+		return failure
 	}
 	return nil
 }

@@ -2,8 +2,8 @@
 // virtual time, and checks each history against the promises in
 // docs/guarantees.md. docs/simulation.md says how to run it.
 //
-// A seed picks a setup and a scenario (setup.go, scenarios.go, sharing.go). A
-// world plays it (world.go, caller.go, faults.go) and records a history
-// (history.go, ledger.go). The rules (safety.go, results.go, progress.go,
-// passing.go, rings.go) read only that.
+// A seed picks a setup and a scenario (setup.go, scenarios.go, sharing.go,
+// ambushes.go). A world plays it (world.go, caller.go, faults.go) and records a
+// history (history.go, ledger.go, answers.go, troubles.go). The rules, which
+// check.go lists, read only that.
 package sim

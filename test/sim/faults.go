@@ -27,7 +27,7 @@ func (w *world) storm(strikes int, gap time.Duration) {
 		}
 		for ; strikes > 0 && sleep(w.done, r.duration(0, 2*gap)); strikes-- {
 			strike, own := pick(r, kinds...), r.split()
-			d := r.duration(time.Millisecond, pick(r, 30*time.Millisecond, w.ttl/2, min(2*w.ttl, 12*time.Second), 2*firstTTL))
+			d := r.duration(time.Millisecond, pick(r, 30*time.Millisecond, w.ttl/2, min(2*w.ttl, 12*time.Second), 2*presenceLife))
 			w.chores.Go(func() { strike(w, own, d) })
 		}
 	})
@@ -79,17 +79,18 @@ func jumble(w *world, r dice, d time.Duration) {
 	w.anyProcess(r).suffer("traffic jumbled", simnet.Faults{
 		DropRequests: some(), DropReplies: some(), DropMessages: some(), Reset: some(), Closed: some(),
 		DelayRequests: some(), DelayReplies: some(), DelayMessages: some(),
-		MaxDelay: pick(r, 20*time.Millisecond, min(w.ttl, firstTTL), 8*time.Second),
+		MaxDelay: pick(r, 20*time.Millisecond, min(w.ttl, presenceLife), 8*time.Second),
 	}, d)
 }
 
 func delayMessages(w *world, r dice, d time.Duration) {
-	w.anyProcess(r).suffer("wake-ups delayed", simnet.Faults{DelayMessages: 1, MaxDelay: r.duration(time.Millisecond, firstTTL)}, d)
+	w.anyProcess(r).suffer("wake-ups delayed", simnet.Faults{DelayMessages: 1, MaxDelay: r.duration(time.Millisecond, presenceLife)}, d)
 }
 
-func pause(w *world, r dice, d time.Duration) {
-	p := w.anyProcess(r)
-	w.record(fault{name: "paused", client: p.life, silences: true}, d)
+func pause(w *world, r dice, d time.Duration) { w.anyProcess(r).pause(d) }
+
+func (p *process) pause(d time.Duration) {
+	p.world.record(fault{name: "paused", client: p.life, silences: true}, d)
 	p.link.Pause(d)
 	time.Sleep(d)
 }
@@ -124,8 +125,10 @@ func failOverCleanly(w *world, r dice, d time.Duration) {
 }
 
 func failOverBehind(w *world, r dice, d time.Duration) {
-	node := w.anyNode(r)
-	lag, down := d/2, r.duration(time.Millisecond, pick(r, 5*time.Millisecond, d+time.Millisecond))
+	w.failOverBehind(w.anyNode(r), d/2, r.duration(time.Millisecond, pick(r, 5*time.Millisecond, d+time.Millisecond)))
+}
+
+func (w *world) failOverBehind(node int, lag, down time.Duration) {
 	w.record(fault{name: "its replica stalled", node: node, harmless: !w.withReplicas, silences: true}, lag)
 	w.net.Node(node).StallReplica(lag + time.Nanosecond)
 	time.Sleep(lag)

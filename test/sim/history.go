@@ -45,7 +45,6 @@ type request struct {
 	hold        time.Duration
 	linger      time.Duration  // for which the work goes on after it is told to stop
 	fails       bool           // the work returns errWork
-	peeks       bool           // the work begins by reading ValidUntil
 	mishap      func(*process) // begins along with the work
 	inner       *request       // made under the lease
 	innerAfter  time.Duration
@@ -80,9 +79,9 @@ type call struct {
 	held         []string
 	token        string
 	fence        int64
-	peeked       moment // when ValidUntil returned
-	validUntil   moment
-	told         moment // when the work saw its context end
+	validUntil   moment        // as the work began
+	peekTook     time.Duration // to read that
+	told         moment        // when the work saw its context end
 	workEnded    moment
 	ended        moment // when the lease's context ended
 	cause        error  // of that
@@ -100,6 +99,9 @@ func (c *call) wasGranted() bool { return c.granted != never }
 func (c *call) waitEnded() moment { return min(c.granted, c.returned, c.cancelled, c.client.closing) }
 
 func (c *call) waits() bool { return !c.noWait && c.resumes == nil && (c.minHold == 0 || c.wait > 0) }
+
+// asked is when the lease's first deadline counts from.
+func (c *call) asked() moment { return c.validUntil - trusted(c.ttl) }
 
 // letGo is when the lease's release of key began, and when its caller had the result.
 func (c *call) letGo(key string) period {

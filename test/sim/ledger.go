@@ -23,7 +23,7 @@ type tenure struct {
 	call       int // whose label it bore
 	from, to   moment
 	ranOut     bool          // or else a command ended it
-	ttl        time.Duration // the last one set
+	ttl        time.Duration // that it began with
 	robbed     bool          // a fault that the guarantees exclude ended it, or undid its last renewal
 	revived    bool          // by a failover that lost its release
 }
@@ -91,7 +91,7 @@ func (w *world) noteChange(c simnet.Change) {
 			until = now + scale(until-now, float64(ttl)/float64(c.TTL))
 		}
 		if i := slices.IndexFunc(open, func(t *tenure) bool { return t.token == m.token }); i >= 0 {
-			w.prolong(open[i], c.Cause, until, ttl)
+			w.prolong(open[i], c.Cause, until)
 			after.tenures, open = append(after.tenures, open[i]), slices.Delete(open, i, i+1)
 		} else if until > now {
 			t := &tenure{key: key, token: m.token, call: callOf(m.owner), from: now, to: until, ranOut: true, ttl: ttl, revived: c.Cause == simnet.Failover}
@@ -104,14 +104,13 @@ func (w *world) noteChange(c simnet.Change) {
 	w.locks[key] = after
 }
 
-func (w *world) prolong(t *tenure, cause simnet.Cause, until moment, ttl time.Duration) {
-	const rounding = time.Microsecond
+// prolong moves the end of a tenure. A change for another member of a shared key only rounds it.
+func (w *world) prolong(t *tenure, cause simnet.Cause, until moment) {
 	switch {
-	case cause != simnet.Command:
-		t.robbed = t.robbed || w.excuses(cause) && until < t.to-rounding
-		t.ttl = min(t.ttl, firstTTL) // a failover may have undone the first renewal
-	case (until - t.to).Abs() > rounding: // or else the change was another member's
-		t.ttl, t.robbed = ttl, t.robbed && until < t.to+atMost(0)
+	case w.excuses(cause) && until < t.to-time.Microsecond:
+		t.robbed = true
+	case until > t.to+atMost(0):
+		t.robbed = false
 	}
 	t.to = until
 }

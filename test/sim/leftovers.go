@@ -12,7 +12,7 @@ func nothingLeft(h *history, report reporter) {
 			}
 			c := h.calls[t.call]
 			over := h.overAt(c, t)
-			free := h.recovered(c.client, over)
+			free := h.recovered(c.client, max(over, t.from))
 			switch {
 			case c.cancelAfter < 0:
 				report(t.from, key, "%v took a key though its context had ended", c)
@@ -21,7 +21,7 @@ func nothingLeft(h *history, report reporter) {
 			case t.to <= free:
 			case !h.outOfReach(c, t, free):
 				report(free, key, "%v was over at %v, and kept the key until %v", c, over, t.to)
-			case t.to > max(free, t.from)+atMost(max(c.ttl, c.within, firstTTL)):
+			case t.to > free+atMost(max(c.ttl, c.within)):
 				report(t.to, key, "%v was over at %v, and kept the key for more than a TTL", c, over)
 			}
 		}
@@ -46,12 +46,15 @@ func (h *history) overAt(c *call, t *tenure) moment {
 	return over
 }
 
-// outOfReach reports whether a call's client may have been unable to end a tenure by a moment:
-// it closed under a fault, a failover undid its release, or a late request came after that release.
+// outOfReach reports whether a call's client may have been unable to end a tenure by a moment. It
+// closed under a fault, or a failover undid its release. Or the key was taken or handed over after
+// that release, for a late request or an entry that came back, and a fault kept the news from it.
 func (h *history) outOfReach(c *call, t *tenure, by moment) bool {
-	return c.client.closing <= by && !h.calm(c.client, c.began, c.client.closed) ||
-		h.dropped(t.key, c.began, t.to) ||
-		t.token != c.token && h.delayed(c.client, c.began, t.from)
+	if t.revived || c.client.closing <= by && !h.calm(c.client, c.began, c.client.closed) {
+		return true
+	}
+	outlivedRelease := h.delayed(c.client, c.began, t.from) || h.dropped(t.key, c.began, t.from)
+	return t != h.tenureOf(c, t.key) && outlivedRelease && (h.troubled(c.client, t.from, t.from+h.slack()) || c.client.closing <= by)
 }
 
 // failedResumesKeepNothing: a Resume that fails leaves the voucher good, or else frees all its keys.
@@ -65,7 +68,7 @@ func failedResumesKeepNothing(h *history, report reporter) {
 			continue
 		}
 		free := h.recovered(c.client, max(c.returned, spent.from))
-		if c.client.closing <= free || spent.robbed || spent.ranOut && h.silences(c, spent.key, spent.from, spent.to) != nil {
+		if c.client.closing <= free || spent.robbed {
 			continue // it could not learn that it had won
 		}
 		for _, key := range c.keys {

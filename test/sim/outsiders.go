@@ -1,11 +1,6 @@
 package sim
 
-import (
-	"context"
-	"fmt"
-	"strconv"
-	"time"
-)
+import "time"
 
 // outsiderPatience is how long an outsider may have to wait for a key that is always in demand.
 const outsiderPatience = 5 * time.Second
@@ -30,35 +25,5 @@ func outsiderPolls(w *world) {
 				return
 			}
 		}
-	})
-}
-
-// formerReleaseWaits stands in the queue of format 1, and asks only when it is woken. Its
-// entries last for two seconds, in which its turn must come.
-func formerReleaseWaits(w *world) {
-	const client = "0123456789abcdef"
-	keys := w.keys(1)
-	w.keepBusy(keys, 40*ms)
-	w.spawn(w.dice.duration(100*ms, 500*ms), func(dice) {
-		ctx, stop := context.WithTimeout(w.ctx, time.Second)
-		defer stop()
-		lock, queue, alive := prefix+keys[0], w.helperKey(helperMark+"queue", keys[0]), w.helperKey(helperMark+"alive", keys[0])
-		join := func() {
-			now := w.net.NodeFor(lock).Now()
-			ticket := fmt.Sprintf("%016d%s1", now.UnixMicro(), client)
-			w.command("ZADD", queue, "0", strconv.Itoa(len(lock))+":"+lock+ticket)
-			w.command("ZADD", alive, strconv.FormatInt(now.UnixMilli()+2000, 10), ticket)
-			w.command("PEXPIRE", queue, "2000")
-			w.command("PEXPIRE", alive, "2000")
-		}
-		w.outsiderGaveUp = w.now() + time.Second
-		node, _ := w.net.Link().NodeFor(lock)
-		_ = node.Subscribe(ctx, helperMark+"wake:"+client, join, func(serial string) { // ends with ctx
-			if serial == "1" && w.takeAsOutsider(keys[0]) {
-				w.outsiderGaveUp = 0
-				w.command("DEL", queue)
-				stop()
-			}
-		})
 	})
 }

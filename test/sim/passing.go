@@ -65,21 +65,18 @@ func handOffsKeepTheirKeys(h *history, report reporter) {
 			inherited := slices.ContainsFunc(h.tenures[key], func(t *tenure) bool {
 				return t.from == last.to && t.call != outsider && h.calls[t.call].resumes == c
 			})
-			if !inherited && !h.forfeited(c, last.to) && !last.robbed && last.to < c.workEnded+atLeast(c.within) {
+			if !inherited && !h.forfeited(c, last) && !last.robbed && last.to < c.workEnded+atLeast(c.within) {
 				report(last.to, key, "the hand-off of %v lost a key before it lapsed", c)
 			}
 		}
 	}
 }
 
-// forfeited reports whether, by a moment, an heir of c had spent the voucher and then given up.
-func (h *history) forfeited(c *call, by moment) bool {
+// forfeited reports whether a failed heir of c could free a key: its voucher had already lost the least key, so nobody could use it.
+func (h *history) forfeited(c *call, freed *tenure) bool {
 	return slices.ContainsFunc(h.calls, func(heir *call) bool {
-		if heir.resumes != c || heir.wasGranted() {
-			return false
-		}
-		spent := h.spending(heir)
-		return spent != nil && spent.from <= by
+		return heir.resumes == c && !heir.wasGranted() && heir.began <= freed.to &&
+			slices.ContainsFunc(h.voucherTenures(c, slices.Min(heir.keys)), func(t *tenure) bool { return t != freed && t.to <= freed.to })
 	})
 }
 

@@ -57,7 +57,7 @@ func (h *history) mayJump(c *call) bool {
 	}
 	waiting := slices.DeleteFunc(slices.Clone(h.calls), func(rival *call) bool {
 		// A dead waiter stays in line for a while.
-		return rival == c || rival == c.outer || rival.began >= c.granted || rival.waitEnded()+atMost(firstTTL) <= c.began
+		return rival == c || rival == c.outer || rival.began >= c.granted || rival.waitEnded()+atMost(presenceLife) <= c.began
 	})
 	var wanted []string
 	for _, rival := range waiting {
@@ -78,8 +78,14 @@ func (h *history) mayJump(c *call) bool {
 	return c.insideLeaseOn(wanted)
 }
 
+// Over a longer round trip, a waiter's presence can lapse between its check-ins.
+const longestOrderlyTrip = 400 * time.Millisecond
+
 // arrivalOrder: nobody overtakes a caller that waits for one key, and few overtake a batch.
 func arrivalOrder(h *history, report reporter) {
+	if h.trip() > longestOrderlyTrip {
+		return
+	}
 	for _, c := range h.calls {
 		if !c.waits() || len(c.keys) > 1 && h.limits.overtakes == 0 {
 			continue
@@ -167,7 +173,7 @@ func waitingIsCheap(h *history, report reporter) {
 	}
 }
 
-// outsidersGetATurn: another library that polls, or the last release's waiter, wins a key that is always in demand.
+// outsidersGetATurn: another library that polls wins a key that is always in demand.
 func outsidersGetATurn(h *history, report reporter) {
 	if h.outsiderGaveUp != 0 {
 		report(h.outsiderGaveUp, "", "an outsider did not get a key that was always in demand")

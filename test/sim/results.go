@@ -30,14 +30,38 @@ func grantsMatchRequests(h *history, report reporter) {
 	}
 }
 
-// validUntilIsWhole: work that reads ValidUntil at its start sees about 80% of its TTL, however it was granted.
-func validUntilIsWhole(h *history, report reporter) {
-	for _, c := range h.calls {
-		if c.peeked == never || c.maxHold > 0 || c.ended <= c.peeked || !h.calm(c.client, c.began, c.peeked) {
-			continue
+// leasesStartWhole: however a lease was granted, its keys got their whole TTL. Its work starts with
+// all but a tenth of that to go by, unless a fault held up the reply, and learns so at once.
+func leasesStartWhole(h *history, report reporter) {
+	for key, leases := range h.leases {
+		for _, c := range leases {
+			t, left := h.tenureOf(c, key), c.validUntil-c.granted
+			switch {
+			case t != nil && !t.revived && t.ttl < c.ttl-2*time.Millisecond:
+				report(t.from, key, "%v was given a key for %v of its TTL of %v", c, t.ttl, c.ttl)
+			case c.peekTook > 0:
+				report(c.granted, key, "%v waited %v for ValidUntil", c, c.peekTook)
+			case c.maxHold > 0 || c.ended == c.granted:
+			case left < trusted(c.ttl)-max(c.ttl/10, h.timeToGrant(c)) && h.silences(c, key, c.asked(), c.granted) == nil:
+				report(c.granted, key, "%v began with %v to go, of a TTL of %v", c, left, c.ttl)
+			}
 		}
-		if left := c.validUntil - c.granted; left < scale(c.ttl, 0.8)-h.slack() || c.peeked > c.granted+h.slack() {
-			report(c.peeked, c.held[0], "%v saw %v of a TTL of %v, after %v", c, left, c.ttl, c.peeked-c.granted)
+	}
+}
+
+// timeToGrant bounds one attempt on a sound network. A DoSome may try its candidates one after another.
+func (h *history) timeToGrant(c *call) time.Duration {
+	if c.verb == doSome {
+		return time.Duration(4+len(c.keys)) * h.trip()
+	}
+	return 4 * h.trip()
+}
+
+// notGrantedIsExact: ErrNotGranted matches the calls whose work never ran, and no others.
+func notGrantedIsExact(h *history, report reporter) {
+	for _, c := range h.calls {
+		if c.returned != never && errors.Is(c.err, lease.ErrNotGranted) == c.wasGranted() {
+			report(c.returned, c.keys[0], "%v was wrong about whether its work ran: %v", c, c.err)
 		}
 	}
 }
@@ -60,7 +84,7 @@ func (h *history) lieInResult(c *call) string {
 		return "did not return its work's error"
 	case lost(c.cause) && !lost(c.err):
 		return "hid a loss"
-	case c.err != nil && !c.fails && !lost(c.err) && (c.verb != acquire || calm && c.client.closing == never):
+	case c.err != nil && !c.fails && !lost(c.err) && (c.verb != acquire || calm && c.client.closing > c.returned):
 		return "failed though its work succeeded"
 	case c.verb == acquire && (c.err == nil) != (c.secondResult == nil):
 		return "gave another result when released again"
@@ -131,7 +155,7 @@ func cancelIsPrompt(h *history, report reporter) {
 	const prompt = 100 * time.Millisecond
 	for _, c := range h.calls {
 		stop := max(min(c.cancelled, c.client.closing), c.began)
-		if c.wasGranted() && c.inner == nil && c.frees == nil && !c.peeks && c.told == never && c.granted+c.hold > max(stop, c.granted) {
+		if c.wasGranted() && c.inner == nil && c.frees == nil && c.told == never && c.granted+c.hold > max(stop, c.granted) {
 			report(stop, c.held[0], "the work of %v was not told to stop", c)
 		}
 		if c.wait > 0 {

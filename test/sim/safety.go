@@ -50,9 +50,9 @@ func holderHearsFirst(h *history, report reporter) {
 			case t.robbed || until == c.granted:
 			case t.to < until:
 				report(t.to, key, "%v was live until %v, after Redis had let the key go", c, until)
-			case t.ranOut && t.call == c.id && t.to-until < timeToStop(t.ttl):
-				report(t.to, key, "%v had %v to stop, of a TTL of %v", c, t.to-until, t.ttl)
-			case c.peeked != never && t.ranOut && c.minHold == 0 && t.to < c.validUntil:
+			case t.ranOut && t.to-until < timeToStop(c.ttl):
+				report(t.to, key, "%v had %v to stop, of a TTL of %v", c, t.to-until, c.ttl)
+			case t.ranOut && t.to < c.validUntil:
 				report(t.to, key, "%v was told that it was valid until %v", c, c.validUntil)
 			}
 		}
@@ -129,13 +129,19 @@ func holdsAreBounded(h *history, report reporter) {
 			}
 			switch t := h.lastOfHold(c, key); {
 			case t == nil || t.to >= c.granted+atLeast(c.minHold):
-			case t.robbed || h.dropped(key, t.to, t.to):
-			case t.ranOut && t.token == c.token && h.silences(c, key, c.granted, t.to) != nil: // no release reached it
+			case t.robbed || t.revived && t.ranOut || h.dropped(key, t.to, t.to):
+			case t.ranOut && t.token == c.token && h.couldNotRelease(c, t):
 			default:
 				report(t.to, key, "%v lost a key within its minimum hold", c)
 			}
 		}
 	}
+}
+
+// couldNotRelease reports whether faults may have kept every release from a key until it ran out.
+func (h *history) couldNotRelease(c *call, t *tenure) bool {
+	began := min(c.letGo(t.key).from, t.to)
+	return h.silences(c, t.key, began, t.to) != nil && (t.to < h.recovered(c.client, began) || c.client.closing <= t.to)
 }
 
 // lastOfHold follows key from a lease's token to those that took its place under the same label.

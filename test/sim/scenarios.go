@@ -27,11 +27,11 @@ var scenarios = []scenario{
 	{"line", 12, line},
 	{"deaf", 8, deafLine},
 	{"dead", 8, deadWaiters},
+	{"frozen", 3, frozenWaiter},
 	{"crowd", 8, batchInACrowd},
 	{"stuck", 4, stuckBatch},
 	{"quiet", 3, quietWait},
 	{"outsider", 4, outsiderPolls},
-	{"format1", 2, formerReleaseWaits},
 	{"large", 1, largeBatches},
 	{"shared", 25, sharedMix},
 	{"shared-storm", 50, func(w *world) { sharedMix(w); w.anyStorm() }},
@@ -50,7 +50,9 @@ var scenarios = []scenario{
 	{"robbed", 8, robbedBeforeRelease},
 	{"turn", 6, cutOffAtItsTurn},
 	{"holds", 8, minimumHolds},
+	{"leavers", 8, waitersLeave},
 	{"heirs", 8, heirsGiveUp},
+	{"clock", 3, clockGoesBack},
 	{"slow", 6, mix},
 	{"slow-line", 6, queue},
 	{"slow-shared", 4, sharedMix},
@@ -88,14 +90,14 @@ func mix(w *world) {
 func (w *world) anyRequest(r dice, keys []string) request {
 	q := request{
 		verb: pick(r, do, do, do, acquire, doSome), keys: r.some(keys, pick(r, 1, 1, 1, 2, 3, 5)),
-		hold: r.duration(0, pick(r, 0, 2*ms, 40*ms)), peeks: r.chance(0.2),
+		hold: r.duration(0, pick(r, 0, 2*ms, 40*ms)),
 	}
 	q.fails = q.verb != acquire && r.chance(0.1)
 	if q.verb == doSome {
 		q.keys, q.limit = r.some(keys, r.between(1, 4)), r.between(1, 2)
 	}
 	if r.chance(0.025) {
-		q.hold = r.duration(0, min(2*w.ttl, 3*firstTTL))
+		q.hold = r.duration(0, min(2*w.ttl, 6*time.Second))
 	}
 	soon := r.duration(1, pick(r, w.trip(), 50*ms, time.Second))
 	switch r.IntN(40) {
@@ -104,7 +106,7 @@ func (w *world) anyRequest(r dice, keys []string) request {
 	case 3, 4, 5:
 		q.wait = soon
 	case 6, 7, 8:
-		q.cancelAfter, q.linger = soon, r.duration(0, pick(r, ms, ms, min(w.ttl, firstTTL)))
+		q.cancelAfter, q.linger = soon, r.duration(0, pick(r, ms, ms, min(w.ttl, 2*time.Second)))
 	case 9:
 		q.cancelAfter = -1
 	case 10:
@@ -126,19 +128,19 @@ func (w *world) anyRequest(r dice, keys []string) request {
 
 // lateThenCutOff delays the news of grants, and often cuts their holders off, so that they must go by their deadlines.
 func lateThenCutOff(w *world) {
-	keys := w.keys(2)
+	keys, ttl := w.keys(2), min(w.ttl, 2*time.Second)
 	for _, s := range w.addSeats(3) {
 		p := s.process.Load()
-		late := simnet.Faults{DelayMessages: 1, DelayReplies: pick(w.dice, 0, 0.5), DropRequests: 0.1, MaxDelay: scale(min(w.ttl, firstTTL), 0.6)}
+		late := simnet.Faults{DelayMessages: 1, DelayReplies: pick(w.dice, 0, 0.5), DropRequests: 0.1, MaxDelay: scale(ttl, 0.6)}
 		w.meanwhile(func(r dice) {
 			for w.done.Err() == nil {
-				p.suffer("news is late", late, r.duration(0, 2*firstTTL))
-				p.suffer("requests dropped", simnet.Faults{DropRequests: 1, DelayMessages: 1, MaxDelay: late.MaxDelay}, r.duration(0, firstTTL))
+				p.suffer("news is late", late, r.duration(0, 4*time.Second))
+				p.suffer("requests dropped", simnet.Faults{DropRequests: 1, DelayMessages: 1, MaxDelay: late.MaxDelay}, r.duration(0, 2*time.Second))
 			}
 		})
 		w.spawn(0, func(r dice) {
 			for range 6 {
-				s.call(request{verb: do, keys: keys[:r.between(1, 2)], ttl: min(w.ttl, 3*time.Second), hold: r.duration(0, 1500*ms), linger: time.Second})
+				s.call(request{verb: do, keys: keys[:r.between(1, 2)], ttl: ttl, hold: r.duration(0, 1500*ms), linger: time.Second})
 			}
 		})
 	}
@@ -189,7 +191,7 @@ func line(w *world) {
 		s := pick(w.dice, seats...)
 		w.spawn(w.dice.duration(0, 200*ms), func(r dice) {
 			for range 150 / callers {
-				q := request{verb: pick(r, do, do, acquire, doSome), keys: keys[:1], limit: 1, hold: r.duration(0, w.slack()), peeks: r.chance(0.2)}
+				q := request{verb: pick(r, do, do, acquire, doSome), keys: keys[:1], limit: 1, hold: r.duration(0, w.slack())}
 				switch r.IntN(20) {
 				case 0, 1:
 					q.cancelAfter = r.duration(1, time.Duration(callers)*w.slack()/2)
@@ -230,7 +232,7 @@ func deafLine(w *world) {
 		for range 2 {
 			w.spawn(w.dice.duration(0, 200*ms), func(r dice) {
 				for range 5 {
-					s.call(request{verb: do, keys: w.keys(1), hold: r.duration(0, pick(r, 50*ms, time.Second))})
+					s.call(request{verb: do, keys: w.keys(1), wait: 30 * time.Second, hold: r.duration(0, pick(r, 50*ms, time.Second))})
 				}
 			})
 		}
@@ -252,6 +254,17 @@ func deadWaiters(w *world) {
 	for range 4 {
 		w.spawn(w.dice.duration(200*ms, hold), func(r dice) { pick(r, living...).call(request{verb: do, keys: keys[:1], hold: 5 * ms}) })
 	}
+}
+
+// frozenWaiter stops the first in line just as its turn comes. That costs the others one TTL.
+func frozenWaiter(w *world) {
+	w.limits.idleAtOnce = atMost(max(w.ttl, presenceLife)) + w.slack()
+	keys, seats := w.keys(1), w.addSeats(2)
+	hold := w.dice.duration(time.Second, 3*time.Second)
+	w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: keys, hold: hold}) })
+	w.spawn(100*ms, func(dice) { seats[1].call(request{verb: do, keys: keys}) })
+	w.spawn(200*ms, func(dice) { seats[0].call(request{verb: do, keys: keys}) })
+	w.spawn(hold-w.dice.duration(0, 600*ms), func(dice) { seats[1].process.Load().pause(2*w.ttl + aftermath) })
 }
 
 // keepBusy has two callers take turns on each key for as long as the others run.

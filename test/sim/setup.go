@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	maxDrift    = 0.1             // the bound in docs/guarantees.md
-	firstTTL    = 2 * time.Second // at most, of a key that a release handed on
-	readTimeout = 5 * time.Second // go-redis's default
+	maxDrift     = 0.1             // the bound in docs/guarantees.md
+	presenceLife = 2 * time.Second // for which a check-in keeps a waiter in line
+	readTimeout  = 5 * time.Second // go-redis's default
 
 	// A bubble starts in 2000, when a time in microseconds had one digit fewer than format 1 expects.
 	sinceBubbleEpoch = 26 * 365 * 24 * time.Hour
@@ -61,8 +61,11 @@ func (s *setup) slowDown(r dice) {
 	s.ttl = s.suitable(pick(r, 3*time.Second, 30*time.Second, time.Minute))
 }
 
+// jitter is half of a short latency. A long one is steady.
+func (s setup) jitter() time.Duration { return min(s.latency/2, 30*time.Millisecond) }
+
 // trip is the longest round trip on a sound network.
-func (s setup) trip() time.Duration { return 3 * s.latency }
+func (s setup) trip() time.Duration { return 2 * (s.latency + s.jitter()) }
 
 // suitable lengthens a TTL that is too short for the latency.
 func (s setup) suitable(ttl time.Duration) time.Duration { return max(ttl, 15*s.trip()) }

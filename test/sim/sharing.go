@@ -44,7 +44,7 @@ func (w *world) bequeath(r dice, q *request, seats []*seat, generations int) {
 	after := pick(r, 0, 0, r.duration(0, q.within), q.within-r.duration(0, w.slack()), atMost(q.within))
 	for range pick(r, 0, 1, 1, 1, 2, 2, 3) {
 		h := heir{seat: pick(r, seats...), after: after + r.duration(0, pick(r, w.trip(), w.trip(), 50*ms))}
-		h.request = request{verb: pick(r, do, do, acquire), hold: r.duration(0, 20*ms), peeks: r.chance(0.2)}
+		h.request = request{verb: pick(r, do, do, acquire), hold: r.duration(0, 20*ms)}
 		switch r.IntN(10) {
 		case 0:
 			h.cancelAfter = r.duration(1, 2*w.trip())

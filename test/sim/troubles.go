@@ -31,9 +31,14 @@ func (f fault) during(from, to moment) bool { return f.from <= to && f.to >= fro
 // aftermath is how long a client may take to get over a fault: a read has to time out, and a retry to come.
 const aftermath = readTimeout + 2*time.Second
 
-// calm reports whether a client, or with nil every client, had no fault to deal with in a period.
+// troubled reports whether a fault touched a client, or with nil any client, in a period.
+func (h *history) troubled(client *clientLife, from, to moment) bool {
+	return slices.ContainsFunc(h.faults, func(f fault) bool { return f.touches(client) && f.during(from, to) })
+}
+
+// calm reports whether it had no fault to deal with then, not even an earlier one.
 func (h *history) calm(client *clientLife, from, to moment) bool {
-	return !slices.ContainsFunc(h.faults, func(f fault) bool { return f.touches(client) && f.during(from-aftermath, to) })
+	return !h.troubled(client, from-aftermath, to)
 }
 
 // recovered returns the first moment, from a given one on, at which a client has had the time for a few calm round trips.
@@ -61,22 +66,24 @@ func (h *history) delayed(client *clientLife, from, to moment) bool {
 	return slices.ContainsFunc(h.faults, func(f fault) bool { return f.delays && f.client == client && f.during(from, to) })
 }
 
-// silences returns the parts of a period in which a call's requests about key may have
-// gone unanswered, in the order that they began. A grant waits for every key's node.
+// silences returns the parts of a period in which a lease's requests about key may have gone
+// unanswered, in the order that they began.
 func (h *history) silences(c *call, key string, from, to moment) (found []period) {
 	for _, f := range h.faults {
-		end := min(f.to, to)
-		switch {
-		case !f.silences || !f.touches(c.client):
-			continue
-		case f.client != nil || f.node == h.nodeOf(key):
-		case slices.ContainsFunc(c.keys, func(other string) bool { return f.node == h.nodeOf(other) }):
-			end = min(end, c.granted)
-		default:
+		if !f.silences || !f.touches(c.client) {
 			continue
 		}
-		if start := max(f.from, from); start <= end {
-			found = append(found, period{start, end})
+		meets := func(key string) bool { return f.client != nil || f.node == h.nodeOf(key) }
+		end := moment(-1)
+		if meets(key) {
+			end = f.to
+		}
+		// A grant waits for every key's node, and behind requests that an earlier fault left unanswered.
+		if f.during(c.asked()-aftermath, c.granted) && slices.ContainsFunc(c.keys, meets) {
+			end = max(end, c.granted)
+		}
+		if p := (period{max(f.from, from), min(end, to)}); p.from <= p.to {
+			found = append(found, p)
 		}
 	}
 	return found

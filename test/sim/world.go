@@ -79,7 +79,7 @@ func (p player) play(t *testing.T, seed uint64) (h *history) {
 	synctest.Test(t, func(*testing.T) {
 		w := &world{history: h, wrap: p.wrap, dice: r, start: time.Now(), locks: map[string]lock{}}
 		config := simnet.Config{
-			Seed: seed, Cluster: h.cluster, Clocks: h.clocks, Latency: h.latency, ReadTimeout: readTimeout,
+			Seed: seed, Cluster: h.cluster, Clocks: h.clocks, Latency: h.latency, Jitter: h.jitter(), ReadTimeout: readTimeout,
 			ReplicaLatency: min(h.latency, 2*ms), MSetEx: h.msetex, Lua: p.lua, OnChange: w.noteChange,
 		}
 		if p.trace {
@@ -110,7 +110,7 @@ func (w *world) run(s scenario) {
 	w.chores.Wait()
 
 	// The clients stay open, so that whatever they wrongly keep alive shows.
-	time.Sleep(aftermath + 2*atMost(w.longestTTL()+firstTTL))
+	time.Sleep(aftermath + 2*atMost(w.longestTTL()+presenceLife))
 	w.leftBehind = slices.DeleteFunc(w.net.Keys(), func(key string) bool { return strings.HasPrefix(key, fenceKey) })
 	for _, s := range w.seats {
 		s.call(request{verb: do, keys: w.keys(4), noWait: true, due: never - 1})
@@ -132,21 +132,20 @@ func (w *world) longestTTL() (longest time.Duration) {
 
 const fenceKey = helperMark + "fence"
 
-var helperNames sync.Map // finding one takes a millisecond
+var fenceKeys sync.Map // by slot, since finding one takes a millisecond
 
-// helperKey returns the name that format 1 gives a helper in the slot of key.
-func (s setup) helperKey(stem, key string) string {
+// fenceKeyFor returns the name of the counter in the slot of key.
+func (s setup) fenceKeyFor(key string) string {
 	if !s.cluster {
-		return stem
+		return fenceKey
 	}
 	slot := memredis.Slot(key)
-	id := stem + strconv.Itoa(slot)
-	if name, known := helperNames.Load(id); known {
+	if name, known := fenceKeys.Load(slot); known {
 		return name.(string)
 	}
 	for n := 0; ; n++ {
-		if name := stem + ":" + strconv.Itoa(n); memredis.Slot(name) == slot {
-			helperNames.Store(id, name)
+		if name := fenceKey + ":" + strconv.Itoa(n); memredis.Slot(name) == slot {
+			fenceKeys.Store(slot, name)
 			return name
 		}
 	}
@@ -155,7 +154,7 @@ func (s setup) helperKey(stem, key string) string {
 // advanceFences puts some counters years ahead of the clock and of each other, where the clock cannot hide a mistake.
 func (w *world) advanceFences() {
 	for _, key := range w.dice.some(w.keys(w.slots), w.dice.between(1, w.slots)) {
-		w.command("SET", w.helperKey(fenceKey, key), strconv.FormatInt(2e15+w.dice.Int64N(1e15), 10))
+		w.command("SET", w.fenceKeyFor(key), strconv.FormatInt(2e15+w.dice.Int64N(1e15), 10))
 	}
 }
 

@@ -91,8 +91,8 @@ type leg struct {
 
 // draw decides a leg, given its chances under each set of faults. The caller holds the mutex.
 func (l *Link) draw(chances func(*Faults) (drop, delay float64)) leg {
-	latency := l.network.config.Latency
-	fate := leg{takes: latency/2 + l.upTo(latency)}
+	config := &l.network.config
+	fate := leg{takes: config.Latency - config.Jitter + l.upTo(2*config.Jitter)}
 	for _, f := range l.injected {
 		drop, delay := chances(f)
 		fate.dropped = fate.dropped || l.random.Float64() < drop

@@ -23,7 +23,8 @@ type Config struct {
 	Seed           uint64
 	Cluster        bool
 	Clocks         []Clock               // one for each node, and one node if empty
-	Latency        time.Duration         // one way, give or take half; 100 µs if zero
+	Latency        time.Duration         // one way; 100 µs if zero
+	Jitter         time.Duration         // the most by which a packet is quicker or slower; half of Latency if zero
 	ReplicaLatency time.Duration         // one way, from a primary to its replica; Latency if zero
 	ReadTimeout    time.Duration         // 5 s if zero
 	MSetEx         bool                  // the nodes have MSETEX
@@ -57,6 +58,7 @@ const (
 	Command Cause = iota
 	Failover
 	Erasure
+	ClockStep
 )
 
 // A Network is a set of nodes and the links to them. It is safe for concurrent use.
@@ -73,6 +75,7 @@ type Network struct {
 // New returns a Network, which has no goroutine to stop.
 func New(config Config) *Network {
 	config.Latency = cmp.Or(config.Latency, 100*time.Microsecond)
+	config.Jitter = cmp.Or(config.Jitter, config.Latency/2)
 	config.ReplicaLatency = cmp.Or(config.ReplicaLatency, config.Latency)
 	config.ReadTimeout = cmp.Or(config.ReadTimeout, 5*time.Second)
 	if config.Lua == nil {

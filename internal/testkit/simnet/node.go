@@ -58,6 +58,19 @@ func (n *Node) FlushScripts() {
 	n.primary.FlushScripts()
 }
 
+// SetClockBack makes the node's keys last longer by d, as they do on Redis.
+func (n *Node) SetClockBack(d time.Duration) {
+	n.network.mu.Lock()
+	defer n.network.mu.Unlock()
+	keys := n.primary.Keys() // first, so that none that has run out comes back
+	n.clock.Offset -= d
+	n.cause = ClockStep
+	for _, key := range keys {
+		n.noteChange(n.primary.Value(key))
+	}
+	n.cause = Command
+}
+
 // StallReplica keeps new writes from the replica for d.
 func (n *Node) StallReplica(d time.Duration) {
 	n.network.mu.Lock()

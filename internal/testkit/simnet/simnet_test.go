@@ -91,6 +91,21 @@ func TestAChangeSaysWhenAKeyReallyRunsOut(t *testing.T) {
 	})
 }
 
+func TestAClockThatIsSetBackKeepsKeysLonger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var last simnet.Change
+		network := simnet.New(simnet.Config{OnChange: func(c simnet.Change) { last = c }})
+		if _, err := network.Do("SET", "k", "v", "PX", "999"); err != nil {
+			t.Fatal(err)
+		}
+		network.Node(0).SetClockBack(time.Hour)
+		time.Sleep(time.Hour)
+		if left := time.Until(last.Expires); left != time.Second || len(network.Keys()) != 1 {
+			t.Errorf("an hour later the key has %v left, and the node has %q", left, network.Keys())
+		}
+	})
+}
+
 func TestMessagesKeepTheirOrderUnlessDelayed(t *testing.T) {
 	for _, delay := range []float64{0, 1} {
 		synctest.Test(t, func(t *testing.T) {
