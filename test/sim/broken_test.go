@@ -113,11 +113,11 @@ var variants = append([]variant{
 	// The rules that keep results true.
 	{
 		name: "a release that is sent again is excused", scenarios: "robbed", rule: "no loss is hidden",
-		file: "release.go", old: "op.Ended() {\n\t\t\tr.gone", new: "op.Ended() && !r.unanswered {\n\t\t\tr.gone",
+		file: "release.go", old: "if r.done() && !r.unanswered {", new: `if r.unanswered { r.gone = "" } else if r.done() {`,
 	},
 	{
 		name: "only the latest request's reply is read", scenarios: "slow-robbed", rule: "no loss is hidden",
-		file: "release.go", old: "append(r.overdue, r.flight), r.noteGone)", new: "append(r.overdue, r.flight), r.noteGone)[:0]",
+		file: "resend.go", old: "append(r.overdue, r.flight), r.noteGone)", new: "append(r.overdue, r.flight), r.noteGone)[:0]",
 	},
 	{
 		name: "a receipt says only that the release ran", scenarios: "robbed", rule: "no loss is hidden",
