@@ -127,7 +127,9 @@ func (l *lobby) seat(w *waiter, lapsed bool) {
 	defer l.mu.Unlock()
 	key := w.parts[0].Keys[0]
 	p := l.parties[key]
-	if holder := l.waiters[w.blocker.Token]; holder != nil { // it has been handed the key, and may not have heard
+	// A waiter that has the key may have missed its notice. A newcomer to a busy
+	// key proves nothing, since its refusal often comes just ahead of that.
+	if holder := l.waiters[w.blocker.Token]; holder != nil && w.party != nil {
 		holder.alert()
 	}
 	if p != nil && lapsed {
