@@ -95,8 +95,8 @@ func TestReleaseThatIsSentAgainKeepsItsReceiptAndTheServersVerdict(t *testing.T)
 
 			next := r.hold("k")
 			go func() { _ = next.Release() }()
-			if r.next(store.Release).Receipt.Box == first.Receipt.Box {
-				r.Error("the first request may yet arrive, and overwrite the next release's receipt")
+			if got := r.next(store.Release).Receipt; got.Box != first.Receipt.Box || got.Serial <= first.Receipt.Serial {
+				r.Errorf("the next release has the receipt %v, after %v", got, first.Receipt)
 			}
 		})
 	}

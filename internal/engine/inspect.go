@@ -84,8 +84,9 @@ func (c *Client) Break(ctx context.Context, key, token string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	receiptEnds := time.Now().Add(store.ReceiptLife)
-	ops, err := c.query(ctx, store.Request{Verb: store.Release, Value: store.ValueOf(token, ""), Receipt: *c.receipts.issue()}, keys)
+	receipt, receiptEnds := c.receipts.issue(), time.Now().Add(store.ReceiptLife)
+	defer c.receipts.recycle(receipt)
+	ops, err := c.query(ctx, store.Request{Verb: store.Release, Value: store.ValueOf(token, ""), Receipt: receipt}, keys)
 	// Even after an error the key is in doubt. Told any sooner, the holder
 	// could start a minimum hold under a token that the caller does not have.
 	for _, l := range c.openCalls() {

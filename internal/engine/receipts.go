@@ -2,27 +2,35 @@ package engine
 
 import (
 	"sync"
-	"sync/atomic"
 
 	"github.com/leasehold/leasehold/internal/store"
 )
 
-// A receiptBook reuses boxes, so that a slot keeps about as many receipts
-// as there are releases under way, however many end each second.
+// A receiptBook reuses boxes, so that a slot keeps only as many verdicts as there
+// have been releases under way at once, however many end each second.
 type receiptBook struct {
-	boxes atomic.Int64
-	spent sync.Pool // of *store.Receipt
+	mu    sync.Mutex
+	boxes int64
+	spent []store.Receipt
 }
 
-func (b *receiptBook) issue() *store.Receipt {
-	r, reused := b.spent.Get().(*store.Receipt)
-	if !reused {
-		r = &store.Receipt{Box: b.boxes.Add(1)}
+func (b *receiptBook) issue() store.Receipt {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	last := len(b.spent) - 1
+	if last < 0 {
+		b.boxes++
+		return store.Receipt{Box: b.boxes, Serial: 1}
 	}
+	r := b.spent[last]
+	b.spent = b.spent[:last]
 	r.Serial++
 	return r
 }
 
-// recycle is only for a receipt that no request still carries, since a late one
-// would overwrite the box.
-func (b *receiptBook) recycle(r *store.Receipt) { b.spent.Put(r) }
+// recycle is for a receipt whose verdict nobody waits for any more.
+func (b *receiptBook) recycle(r store.Receipt) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spent = append(b.spent, r)
+}

@@ -51,7 +51,8 @@ func (l *Lease) release() error {
 // it carries on in the background.
 func (l *Lease) free(parts []store.Part) (gone string, err error) {
 	receipt := l.client.receipts.issue()
-	r := l.client.newRelease(store.Request{Verb: store.Release, Value: l.value, Receipt: *receipt, Inline: firstStall, Caller: &l.caller}, parts, l.settings.TTL)
+	defer l.client.receipts.recycle(receipt)
+	r := l.client.newRelease(store.Request{Verb: store.Release, Value: l.value, Receipt: receipt, Inline: firstStall, Caller: &l.caller}, parts, l.settings.TTL)
 	if l.handed {
 		r.request.Gap = outsidersGap(l.granted, time.Now())
 	} else if l.service != 0 { // a take in a half-moved slot leaves its entry in line
@@ -61,9 +62,6 @@ func (l *Lease) free(parts []store.Part) (gone string, err error) {
 		r.request.Retired, r.holdUntil = l.settings.newValue(), l.granted.Add(l.settings.MinHold)
 	}
 	r.pursue(nil, time.Now().Add(releasePatience), foregroundRounds)
-	if r.done() && !r.unanswered {
-		l.client.receipts.recycle(receipt)
-	}
 	if gone = r.gone; !r.done() {
 		err = unavailable(r.err)
 		if gone == "" && !errors.Is(l.Err(), ErrLost) {

@@ -36,7 +36,6 @@ type release struct {
 	flight       *store.Flight
 	overdue      []*store.Flight // of earlier rounds, whose replies may yet come
 	resent       bool
-	unanswered   bool // some request may yet arrive
 	stall, pause time.Duration
 	gone         string // a key that was found not to be ours
 	err          error  // why parts are left
@@ -135,7 +134,6 @@ func (r *release) collect() {
 	hopeful := false
 	for i := range r.flight.Ops {
 		op := &r.flight.Ops[i]
-		r.unanswered = r.unanswered || op.Unknown()
 		switch {
 		case !op.Ended() || errors.Is(op.Err, store.ErrWithdrawn):
 			hopeful = true

@@ -105,7 +105,7 @@ func (r *recorder) Deaf(error)            { r.deaf++ }
 func TestOnlyAWholeNoticeGrants(t *testing.T) {
 	var heard recorder
 	s := &Store{prefix: "p:"}
-	s.layout.Store(newLayout(s.prefix, false))
+	s.layout.Store(newLayout(s.prefix, "client", false))
 	for _, message := range []string{
 		"single 6 1 5\np:a\nb\nwoken\nbatch 7 1500 3 4\np:ap:bc", "",
 		"no-keys 7 1500", "bad-fence x 1 3\np:a", "huge 99999999999999999999 1 3\np:a", "cut-short 7 1 4\np:a", "negative 7 1 -1\np:a",

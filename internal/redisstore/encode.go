@@ -32,6 +32,10 @@ const (
 	modeCount
 )
 
+// receiptStep leaves room after a box for each part of a batch in one slot, and
+// after a serial for each position in a part.
+const receiptStep = 1024
+
 // These verbs are the Store's own: see drawFence and judge.
 const (
 	drawVerb = store.Look + 1 + iota
@@ -61,7 +65,7 @@ func (s *Store) encode(p *pending) transport.Task {
 	case s.noMSETEX.Load():
 		mode = modeSet
 	}
-	p.args = [...]any{int64(len(p.Keys)), string(p.Value), int64(0), "0", "", ""} // constants cost no allocation
+	p.args = [...]any{int64(len(p.Keys)), string(p.Value), int64(0), "0", "", int64(0), int64(0)} // constants cost no allocation
 	if p.TTL > 0 {
 		p.args[2] = millis(p.TTL)
 	}
@@ -72,11 +76,15 @@ func (s *Store) encode(p *pending) transport.Task {
 		p.args[4] = s.place(p.Place)
 	}
 	if p.Receipt != (store.Receipt{}) {
-		p.args[5] = s.receiptName(p.Receipt, p.Part) + " " + strconv.FormatInt(p.Receipt.Serial, 10)
+		p.args[5], p.args[6] = p.Receipt.Box*receiptStep+int64(p.Nth), p.Receipt.Serial*receiptStep
+	}
+	fields := 5
+	if p.Verb == store.Release || p.Verb == judgeVerb {
+		fields = len(p.args)
 	}
 	t := transport.Task{
 		Owner: p, Slot: p.Slot, Kind: int(p.Verb), LeadArgs: s.leadArgs[mode][p.Verb], Keys: p.Keys, Alone: p.bare,
-		Args:     p.args[:],
+		Args:     p.args[:fields],
 		Replicas: p.Replicas, ReplicaWait: min(p.TTL/3, store.LongestReplicaWait), Inline: p.Inline, Caller: p.Caller,
 	}
 	if !p.bare {
@@ -131,11 +139,6 @@ func (s *Store) place(p store.Place) string {
 		text = strconv.AppendInt(text, millis(p.TTL), 10)
 	}
 	return string(text)
-}
-
-// receiptName tells apart the parts of one release that share a slot.
-func (s *Store) receiptName(r store.Receipt, part store.Part) string {
-	return s.clientID + strconv.FormatInt(r.Box, 10) + "." + strconv.Itoa(part.Nth)
 }
 
 // millis rounds up, so that no key runs out before its holder expects.

@@ -12,23 +12,25 @@ import (
 // A layout names the keys under one prefix.
 type layout struct {
 	prefix  string
+	client  string
 	sharded bool                    // keys can fall in different slots
 	learned bool                    // from a single endpoint that answered CROSSSLOT
 	helpers []atomic.Pointer[[]any] // by slot, made on first use
 }
 
-func newLayout(prefix string, cluster bool) *layout {
+func newLayout(prefix, client string, cluster bool) *layout {
 	if _, tagged := transport.HashTag(prefix); cluster && !tagged {
-		return &layout{prefix: prefix, sharded: true, helpers: make([]atomic.Pointer[[]any], transport.SlotCount)}
+		return &layout{prefix: prefix, client: client, sharded: true, helpers: make([]atomic.Pointer[[]any], transport.SlotCount)}
 	}
-	return &layout{prefix: prefix, helpers: make([]atomic.Pointer[[]any], 1)}
+	return &layout{prefix: prefix, client: client, helpers: make([]atomic.Pointer[[]any], 1)}
 }
 
-// helperKeys returns a slot's fence counter, its gate, and a key that is never written.
+// helperKeys returns a slot's fence counter, its gate, the client's receipts, and a
+// key that is never written.
 func (l *layout) helperKeys(slot int) []any {
 	if l.helpers[slot].Load() == nil {
 		gate := l.gate(slot)
-		l.helpers[slot].Store(&[]any{l.fence(slot), gate, gate + "."})
+		l.helpers[slot].Store(&[]any{l.fence(slot), gate, gate + "=" + l.client, gate + "."})
 	}
 	return *l.helpers[slot].Load()
 }
@@ -52,9 +54,9 @@ func (*layout) plainCounter() store.Part {
 	return store.Part{Keys: []string{store.HelperMark + "fence"}}
 }
 
-// receipt names the key in which the script keeps a verdict for part.
-func (l *layout) receipt(name string, part store.Part) store.Part {
-	part.Keys = []string{strings.TrimPrefix(l.gate(part.Slot), l.prefix) + "=" + name}
+// receiptsFor names the key in which the script keeps a verdict on part.
+func (l *layout) receiptsFor(part store.Part) store.Part {
+	part.Keys = []string{strings.TrimPrefix(l.gate(part.Slot), l.prefix) + "=" + l.client}
 	return part
 }
 

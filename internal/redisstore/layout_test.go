@@ -20,7 +20,7 @@ func helperNames(l *layout, slot int) (names []string) {
 
 func TestHelperKeysReachEverySlot(t *testing.T) {
 	for _, prefix := range []string{"lease:", "", "{", "}", "{}", "}{", "a{b", "{}{a}", "\x00\xff", strings.Repeat("long", 50)} {
-		l := newLayout(prefix, true)
+		l := newLayout(prefix, "client", true)
 		for slot := range transport.SlotCount {
 			for _, key := range helperNames(l, slot) {
 				if !strings.Contains(key, prefix+store.HelperMark) || transport.Slot(key) != slot {
@@ -33,7 +33,7 @@ func TestHelperKeysReachEverySlot(t *testing.T) {
 
 func TestTaggedPrefixKeepsEverythingInOneSlot(t *testing.T) {
 	for _, prefix := range []string{"{a}", "app:{a}:", "{{a}}", "}{a}{"} {
-		l := newLayout(prefix, true)
+		l := newLayout(prefix, "client", true)
 		parts := l.split([]string{"x", "{y}", "z}"})
 		if len(parts) != 1 {
 			t.Fatalf("prefix %q: %d parts", prefix, len(parts))
@@ -49,7 +49,7 @@ func TestTaggedPrefixKeepsEverythingInOneSlot(t *testing.T) {
 // Clients of different releases must raise the same counter.
 func TestFenceCounterIsNamedByTheLeastNumberInItsSlot(t *testing.T) {
 	const name = "lease:~leasehold:fence"
-	single, cluster := newLayout("lease:", false), newLayout("lease:", true)
+	single, cluster := newLayout("lease:", "client", false), newLayout("lease:", "client", true)
 	if got := single.helperKeys(0)[0]; got != name {
 		t.Errorf("outside a cluster the counter is %q", got)
 	}
@@ -77,7 +77,7 @@ func TestSplitGivesEachSlotItsKeysInOrder(t *testing.T) {
 	}
 	original := slices.Clone(keys)
 
-	parts := newLayout(prefix, true).split(keys)
+	parts := newLayout(prefix, "client", true).split(keys)
 	got := map[int][]string{}
 	for _, p := range parts {
 		if len(p.Keys) > store.PartKeys || len(got[p.Slot])%store.PartKeys != 0 {

@@ -97,8 +97,7 @@ func (s *Store) judge(op *store.Op) store.Result {
 	}
 	verdict := 1 + slices.IndexFunc(op.Keys, func(key string) bool { return !ours[key] })
 
-	receipt := s.layout.Load().receipt(s.receiptName(op.Receipt, op.Part), op.Part)
-	ops := store.Ops(store.Request{Verb: judgeVerb, Receipt: op.Receipt, Limit: verdict, Caller: op.Caller}, receipt)
+	ops := store.Ops(store.Request{Verb: judgeVerb, Receipt: op.Receipt, Limit: verdict, Caller: op.Caller}, s.layout.Load().receiptsFor(op.Part))
 	<-s.send(ops, bare).Landed()
 	if stands := ops[0].Fence; stands > 0 && stands <= int64(len(op.Keys)) {
 		return store.Result{Gone: op.Keys[stands-1]}

@@ -420,3 +420,16 @@ func TestReceiptExcusesNoOtherRelease(t *testing.T) {
 		}
 	})
 }
+
+func TestLateRequestLeavesTheNextVerdictInItsBoxAlone(t *testing.T) {
+	withScript(t, func(r *scriptRig) {
+		take := newTake()
+		r.do(take, "a")
+		late := store.Request{Verb: store.Release, Value: newTake().Value, Receipt: store.Receipt{Box: 1, Serial: 1}}
+		next := store.Request{Verb: store.Release, Value: take.Value, Receipt: store.Receipt{Box: 1, Serial: 2}}
+		r.do(next, "a")
+		if r.do(late, "a").Gone == "" || r.do(next, "a").Gone != "" {
+			r.Error("one release got the other's verdict")
+		}
+	})
+}

@@ -36,7 +36,7 @@ type Store struct {
 // New does no I/O. Closing the Store closes wire.
 func New(wire transport.Wire, prefix string) *Store {
 	s := &Store{wire: wire, conn: transport.New(wire, loadScript(), prefix), prefix: prefix, clientID: rand.Text()[:clientIDLength], leadArgs: leadArgs()}
-	s.layout.Store(newLayout(prefix, wire.Clustered()))
+	s.layout.Store(newLayout(prefix, s.clientID, wire.Clustered()))
 	return s
 }
 
@@ -74,7 +74,7 @@ type pending struct {
 	store  *Store
 	layout *layout
 	bare   bool
-	args   [6]any
+	args   [7]any
 }
 
 // Done ends the operation, or starts the further steps that will.
@@ -127,7 +127,7 @@ func (s *Store) learnSlots() error {
 		if s.layout.Load().learned {
 			return nil, nil
 		}
-		l := newLayout(s.prefix, true)
+		l := newLayout(s.prefix, s.clientID, true)
 		var spread store.Part
 		for i := range samples {
 			spread.Keys = append(spread.Keys, l.counter(i * (transport.SlotCount - 1) / (samples - 1) % len(l.helpers)).Keys[0])

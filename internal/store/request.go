@@ -54,7 +54,7 @@ type Request struct {
 // Receipt asks for nothing.
 type Receipt struct {
 	Box    int64 // where it is kept, from 1; no two releases under way may share one
-	Serial int64 // differs from the Box's earlier ones
+	Serial int64 // above the Box's earlier ones
 }
 
 // A Ticket is a waiter's rank in every line: the server's time, in

@@ -121,11 +121,11 @@ var variants = append([]variant{
 	},
 	{
 		name: "a receipt says only that the release ran", scenarios: "robbed", rule: "no loss is hidden",
-		old: "keptFor == receipt and tonumber(first)", new: "keptFor == receipt and 0",
+		old: "      return first\n", new: "      return 0\n",
 	},
 	{
 		name: "a receipt answers for another release", scenarios: "robbed", rule: "no loss is hidden",
-		old: "keptFor == receipt and", new: "keptFor and",
+		old: "if first >= 0 and first < 1024 then", new: "if first == -1024 then return 0 elseif first >= 0 and first < 1024 then",
 	},
 	{
 		name: "a release has no receipt", scenarios: "robbed", rule: "renewed until done",

@@ -1,16 +1,18 @@
 -- The script's arguments, its clock, its fences and its receipts. The files in
 -- this folder are one script, joined in the order that encode.go gives.
 --
--- KEYS: the slot's fence counter and gate, a key that never exists, and then each
--- operation's keys. Redis refuses a script that names a missing key in a
--- half-moved slot, where the keys that this one does not name would be unsafe.
--- ARGV: the verb, the mode, then six fields for each operation: its key count,
--- value, milliseconds, detail, place and receipt. The mode is "msetex" or "set",
--- for how to write a batch, or "bare", for a run without the helper keys.
+-- KEYS: the slot's fence counter, its gate, this client's receipts, a key that
+-- never exists, and then each operation's keys. Redis refuses a script that names
+-- a missing key in a half-moved slot, where those that it does not name are unsafe.
+-- ARGV: the verb, the mode, then five fields for each operation: its key count,
+-- value, milliseconds, detail and place. Releases add their receipt's box and
+-- serial. The mode is "msetex" or "set", for how to write a batch, or "bare", for
+-- a run without the helper keys.
 
 local call, KEYS, ARGV = redis.call, KEYS, ARGV
 local verb, mode = ARGV[1], ARGV[2]
-local FENCE, GATE, ABSENT = KEYS[1], KEYS[2], KEYS[3]
+local FENCE, GATE, RECEIPTS, ABSENT = KEYS[1], KEYS[2], KEYS[verb == 'judge' and 1 or 3], KEYS[4]
+local FIELDS = (verb == 'release' or verb == 'judge') and 7 or 5
 
 -- Concatenation rounds a time in microseconds, and so does %d on a 32-bit server.
 local function digits(n)
@@ -52,17 +54,31 @@ local function saveFence()
 end
 
 -- A release that is sent again finds its keys gone, whether it freed them or had
--- lost them. So the first verdict is kept, for longer than Release waits, and
--- answers for the later ones. A verdict is the position of a key that was not
--- ours, or 0. A receipt is "<name> <serial>". Only a bare run gives the key.
-local function judge(receipt, verdict, key)
-  key = key or GATE .. '=' .. string.match(receipt, '^(%S+)')
-  if verdict ~= 0 then
-    local kept = redis.pcall('GET', key)
-    local first, keptFor = string.match(type(kept) == 'string' and kept or '', '^(%d+) (.*)')
-    verdict = keptFor == receipt and tonumber(first) or verdict
+-- lost them. So the first verdict is kept, and answers for the later ones. A
+-- verdict is the position of a key that was not ours, or 0. Serials are multiples
+-- of 1024, and a box's score is its latest serial plus that release's verdict.
+local verdicts = {}
+local function judge(box, serial, verdict)
+  if box == '0' then
+    return verdict
+  elseif verdict ~= 0 then
+    local first = (tonumber(redis.pcall('ZSCORE', RECEIPTS, box)) or 0) - tonumber(serial)
+    if first >= 0 and first < 1024 then
+      return first
+    end
+    serial = digits(tonumber(serial) + verdict)
   end
-  redis.pcall('SET', key, verdict .. ' ' .. receipt, 'PX', '6000') -- a refusal must not stop a release
+  local n = #verdicts
+  verdicts[n + 1], verdicts[n + 2] = serial, box
   return verdict
+end
+
+-- With GT a late request cannot undo a later release's verdict. They are kept for
+-- longer than Release waits, and a refusal must not stop a release.
+local function saveVerdicts()
+  if verdicts[1] then
+    redis.pcall('ZADD', RECEIPTS, 'GT', unpack(verdicts))
+    redis.pcall('PEXPIRE', RECEIPTS, '6000')
+  end
 end
 

@@ -8,14 +8,14 @@ local gateOpen
 local function contested(first, last)
   if mode == 'bare' then
     return false
-  elseif gateOpen == nil and #KEYS > 4 then
+  elseif gateOpen == nil and #KEYS > 5 then
     gateOpen = redis.pcall('EXISTS', GATE) ~= 0
   end
   return gateOpen ~= false and (first < last or redis.pcall('EXISTS', GATE .. ':' .. KEYS[first]) ~= 0)
 end
 
 -- The next operation's fields begin at ARGV[field], and its keys follow KEYS[done].
-local replies, field, done = {}, 3, mode == 'bare' and 0 or 3
+local replies, field, done = {}, 3, mode == 'bare' and 0 or 4
 while ARGV[field] == '1' do
   local key, value, ms = KEYS[done + 1], ARGV[field + 1], ARGV[field + 2]
   if verb == 'take' and ARGV[field + 3] == '0' and not string.find(value, '\n', 1, true)
@@ -23,14 +23,15 @@ while ARGV[field] == '1' do
     replies[#replies + 1] = fence()
   elseif verb == 'release' and ms == '0' and not contested(done + 1, done + 1) and redis.pcall('GET', key) == value then
     call('DEL', key)
-    replies[#replies + 1] = ARGV[field + 5] == '' and 0 or judge(ARGV[field + 5], 0)
+    replies[#replies + 1] = judge(ARGV[field + 5], ARGV[field + 6], 0)
   else
     break
   end
-  field, done = field + 6, done + 1
+  field, done = field + FIELDS, done + 1
 end
 if field > #ARGV then
   saveFence()
+  saveVerdicts()
   return replies
 end
 

@@ -1,5 +1,5 @@
 -- The verbs, and the loop that runs one of them for each operation. A verb takes
--- (first, last, value, ms, detail, place, receipt), and returns a number or
+-- (first, last, value, ms, detail, place, box, serial), and returns a number or
 -- {number, holders, flags, ticket, moves, positions}. The flags are "f"
 -- for first in line, "l" for a lapsed presence, "h" for keys that a release had
 -- handed over, and "s" for no MSETEX here.
@@ -69,12 +69,9 @@ elseif verb == 'release' then
   -- Returns the position of a key that was no longer ours, or 0. With ms other
   -- than 0, the keys stay for that long under the retired value in detail, out
   -- of reach of any late renewal. Otherwise detail is the gap.
-  function run(first, last, value, ms, detail, placeText, receipt)
+  function run(first, last, value, ms, detail, placeText, box, serial)
     local gone, mine, from, to = own(first, last, value)
-    if receipt ~= '' then
-      provePrimary() -- a full server refuses SET only as a script's first write
-      gone = judge(receipt, gone)
-    end
+    gone = judge(box, serial, gone)
     if ms ~= '0' then
       extend(mine, from, to, value, ms, detail)
       return gone
@@ -192,9 +189,9 @@ elseif verb == 'draw' then
 
 elseif verb == 'judge' then
   -- Returns the verdict that stands, given the one in detail. The run is bare, and
-  -- its one key is the receipt's.
-  function run(first, _, _, _, verdict, _, receipt)
-    return judge(receipt, tonumber(verdict), KEYS[first])
+  -- its one key is the receipts'.
+  function run(_, _, _, _, verdict, _, box, serial)
+    return judge(box, serial, tonumber(verdict))
   end
 
 elseif verb == 'wants' then
@@ -213,15 +210,16 @@ else
   end
 end
 
-for at = field, #ARGV, 6 do
+for at = field, #ARGV, FIELDS do
   local first = done + 1
   done = done + tonumber(ARGV[at])
-  replies[#replies + 1] = run(first, done, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
+  replies[#replies + 1] = run(first, done, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4], ARGV[at + 5], ARGV[at + 6])
 end
 if shares then
   shares.saveAll()
 end
 saveFence()
+saveVerdicts()
 if lines then
   lines.publish() -- last, so that no notice names a grant that was not saved
 end

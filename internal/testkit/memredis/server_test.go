@@ -26,7 +26,7 @@ var (
 		"SET key text", "SET key text NX PX ttl", "SET key text XX", "SET key text GET", "SET key text XX GET PX ttl",
 		"SET key text PX ttl GET", "SET key text KEEPTTL", "SET key text NX XX", "PSETEX key ttl text", "PEXPIRE key ttl", "GETRANGE key start end",
 		"MSETEX 2 key text key text NX PX ttl",
-		"ZADD key score text score text", "ZADD key NX score text", "ZADD key XX score text", "ZCARD key", "ZSCORE key text",
+		"ZADD key score text score text", "ZADD key NX score text", "ZADD key XX score text", "ZADD key GT score text score text", "ZCARD key", "ZSCORE key text",
 		"ZREM key text text", "ZRANGE key index index", "ZRANGE key index index WITHSCORES",
 		"PUBLISH key text",
 	}

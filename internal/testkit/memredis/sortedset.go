@@ -68,8 +68,8 @@ func onSet(run func(*sortedSet, []string) any) func(*Server, []string) any {
 }
 
 func zadd(z *sortedSet, args []string) any {
-	onlyNew, onlyOld := strings.EqualFold(args[0], "NX"), strings.EqualFold(args[0], "XX")
-	if onlyNew || onlyOld {
+	onlyNew, onlyOld, onlyUp := strings.EqualFold(args[0], "NX"), strings.EqualFold(args[0], "XX"), strings.EqualFold(args[0], "GT")
+	if onlyNew || onlyOld || onlyUp {
 		args = args[1:]
 	}
 	if len(args)%2 != 0 {
@@ -85,7 +85,11 @@ func zadd(z *sortedSet, args []string) any {
 	}
 	before := len(z.members)
 	for _, m := range given {
-		if _, old := z.scores[m.name]; old && !onlyNew || !old && !onlyOld {
+		score, old := z.scores[m.name]
+		if old && onlyUp && m.score <= score {
+			continue
+		}
+		if old && !onlyNew || !old && !onlyOld {
 			z.remove(m.name)
 			z.add(m)
 		}
