@@ -68,6 +68,11 @@ func (a *acquisition) attempt(scheduled bool) outcome {
 	default:
 		_, out = a.write(g, store.Request{Verb: store.Take}, a.parts)
 	}
+	if out.standing.Bypassed && w.hands() && w.stands != nil {
+		// After a loss its entry could be handed the keys again, and hide that. So it takes a new token.
+		a.rollBack(g, false)
+		return a.attempt(scheduled)
+	}
 	if out.holders == nil && out.err == nil {
 		out.err = a.confirm(g)
 	}

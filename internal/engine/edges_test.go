@@ -36,21 +36,19 @@ func TestGrantThatNoWaiterOrLeaseClaimsIsGivenBack(t *testing.T) {
 	})
 }
 
-// In a half-moved slot its take cannot have removed its entry.
-func TestWaiterThatTookItsKeysItselfLeavesTheLineAsItReleases(t *testing.T) {
-	for _, keys := range [][]string{{"k"}, {"k1", "k2"}} {
-		withRig(t, func(r *rig) {
-			a := r.ask(queueing(), keys...)
-			entry := refuse(r.next(store.Take), 1).Place
-			time.Sleep(checkInEvery)
-			r.next(store.Take).End(store.Result{Fence: 8})
-			l := a.ended(nil)
-			go func() { _ = l.Release() }()
-			if p := r.next(store.Release).Place; p.Service != entry.Service || p.KeyCount != entry.KeyCount || p.TTL != entry.TTL {
-				r.Errorf("it stood in line as %+v, and leaves as %+v", entry, p)
-			}
-		})
-	}
+// Its entry could be handed the keys again after a loss, which would then go unseen.
+func TestTokenThatIsStillInLineBecomesNoLease(t *testing.T) {
+	withRig(t, func(r *rig) {
+		a, bypassing := r.ask(queueing(), "k"), store.Result{Fence: 8, Standing: store.Standing{Bypassed: true}}
+		inLine := refuse(r.next(store.Take), 1)
+		time.Sleep(checkInEvery)
+		r.next(store.Take).End(bypassing)
+		r.expectRollback(inLine).End(store.Result{})
+		r.next(store.Take).End(bypassing)
+		if a.ended(nil).Token() == inLine.Value.Token() {
+			r.Error("the lease has the token that stands in line")
+		}
+	})
 }
 
 func TestFollowerThatMissedItsGrantAsksWhenItsLeaderIsRefusedByIt(t *testing.T) {

@@ -34,8 +34,8 @@ type Lease struct {
 	granted  time.Time
 	waited   time.Duration
 	attempts int
-	service  store.Service // set if it waited under its token, which the lobby then knows
-	handed   bool          // by the last holder's release
+	queued   bool // the lobby knows its token
+	handed   bool // by the last holder's release
 
 	// safeFor is a time since the grant before which no deadline falls. Deadlines
 	// only move forward, so Err need not look at every part each time.
@@ -81,10 +81,7 @@ func (l *Lease) start(a *acquisition, g *grant) {
 	c, now := l.client, time.Now()
 	l.mu.Lock()
 	l.keys, l.parts, l.value, l.fence, l.handed = g.keys, make([]heldPart, len(g.parts)), g.value, g.fence, g.handed
-	l.granted, l.waited, l.attempts = now, now.Sub(a.began), a.attempts
-	if a.waitedUnderToken() {
-		l.service = a.waiter.service
-	}
+	l.granted, l.waited, l.attempts, l.queued = now, now.Sub(a.began), a.attempts, a.waitedUnderToken()
 	l.held, l.cancel = l.call, l.cancelCall
 	if l.scoped {
 		l.held.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.call.Context))

@@ -55,8 +55,6 @@ func (l *Lease) free(parts []store.Part) (gone string, err error) {
 	r := l.client.newRelease(store.Request{Verb: store.Release, Value: l.value, Receipt: receipt, Inline: firstStall, Caller: &l.caller}, parts, l.settings.TTL)
 	if l.handed {
 		r.request.Gap = outsidersGap(l.granted, time.Now())
-	} else if l.service != 0 { // a take in a half-moved slot leaves its entry in line
-		r.request.Place = store.Place{Service: l.service, KeyCount: len(l.keys), TTL: l.settings.TTL}
 	}
 	if l.settings.MinHold > 0 {
 		r.request.Retired, r.holdUntil = l.settings.newValue(), l.granted.Add(l.settings.MinHold)
@@ -104,7 +102,7 @@ func (l *Lease) endForRelease() (first bool, underWay <-chan struct{}) {
 }
 
 func (l *Lease) finishRelease(err error) {
-	if l.service != 0 {
+	if l.queued {
 		l.client.lobby.forget(l.Token())
 	}
 	l.client.endCall(l)

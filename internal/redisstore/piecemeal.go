@@ -133,7 +133,7 @@ func (s *Store) takeKeyByKey(op *store.Op) store.Result {
 		}
 		return store.Result{Holders: r.Holders}
 	}
-	return s.withFence(op, store.Result{Taken: r.Taken})
+	return s.withFence(op, store.Result{Taken: r.Taken, Standing: store.Standing{Bypassed: true}})
 }
 
 // withFence completes a grant whose keys have been written. Drawing the fence

@@ -111,9 +111,10 @@ type Result struct {
 
 // A Standing is where a check-in left a waiter.
 type Standing struct {
-	Ticket Ticket // 0 if it is not in line
-	Moves  int    // HandBatch: what is left of Place.Moves
-	First  bool   // nobody is ahead of it
-	Handed bool   // it was granted keys that a release had handed to it
-	Lapsed bool   // its presence had run out, so others that share it may have lost their entries
+	Ticket   Ticket // 0 if it is not in line
+	Moves    int    // HandBatch: what is left of Place.Moves
+	First    bool   // nobody is ahead of it
+	Handed   bool   // it was granted keys that a release had handed to it
+	Bypassed bool   // it was granted keys in a half-moved slot, so any entries of its own are still in line
+	Lapsed   bool   // its presence had run out, so others that share it may have lost their entries
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/leasehold/leasehold/internal/testkit/faultproxy"
 	. "github.com/leasehold/leasehold/internal/testkit/steps"
 	"github.com/leasehold/leasehold/lease"
@@ -126,4 +128,45 @@ func TestWaiterThatEndsInAHalfMovedSlotLeavesNoLockBehind(t *testing.T) {
 		}
 		WantFreedSoon(t, s)
 	}
+}
+
+func TestFullServerRemembersAReleaseInAHalfMovedSlot(t *testing.T) {
+	t.Parallel()
+	s, cluster := steadyCluster(t, 0)
+	c, link := ProxiedClient(t, s, lease.WithTTL(time.Hour))
+	l := Hold(t, c, inTag("full", "k", 1))
+	beginMoveOf(t, cluster, "{full}", 0)
+	s.EachNode(t, func(node *redis.Client) { Must(t, node.ConfigSet(t.Context(), "maxmemory", "1").Err()) })
+	dropped := link.Once(func(request []byte) bool { return Verb("release")(request) && Verb("bare")(request) }, faultproxy.DropReply())
+	Must(t, l.Release())
+	Receive(t, dropped, Soon)
+}
+
+// The waiter's entry cannot be removed as it is granted the key.
+func TestLeaseFromAHalfMovedSlotIsNotHandedItsKeyAgain(t *testing.T) {
+	t.Parallel()
+	s, cluster := steadyCluster(t, 0)
+	c, other, keys := NewClient(t, s), NewClient(t, s), inTag("again", "k", 1)
+	for _, key := range keyOnEachShard(cluster, "warm") { // so that c listens wherever the slot goes
+		Hold(t, other, Keys(key))
+		WantErr(t, c.Do(t.Context(), Keys(key), Nothing, lease.WithWait(300*time.Millisecond)), lease.ErrBusy, context.DeadlineExceeded)
+	}
+	WaitForQueue(t, s, 0)
+	first := Hold(t, other, keys)
+	var l *lease.Lease
+	result := Async(func() (err error) {
+		l, err = c.Acquire(t.Context(), keys, Every(20*time.Millisecond))
+		return err
+	})
+	WaitForQueue(t, s, 1)
+	slot := beginMoveOf(t, cluster, "{again}", 0)
+	Must(t, first.Release())
+	Must(t, Receive(t, result, Soon))
+	Must(t, cluster.FinishMove(slot))
+
+	holders, err := other.Inspect(t.Context(), keys)
+	Must(t, err)
+	_, err = other.Break(t.Context(), holders[0])
+	Must(t, err)
+	WantErr(t, l.Release(), lease.ErrLost)
 }

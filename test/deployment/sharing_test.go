@@ -1,6 +1,7 @@
 package deployment_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"testing"
@@ -106,5 +107,28 @@ func TestFullServerAdmitsNoSharerButStillFreesAndHandsOff(t *testing.T) {
 		WantLocks(t, s, "b", "x", "y")
 		WantErr(t, waitForEachOther(t, c, shared, plain), lease.ErrUnavailable) // nobody can stand in line, so no ring lasts
 		WantFreedSoon(t, s)
+	})
+}
+
+func TestFullServerHandsOverASharedKeyWithAGreaterFence(t *testing.T) {
+	testredis.EachReal(t, func(t *testing.T, s *Server) {
+		c := NewClient(t, s, lease.WithPermits(2))
+		ahead := AdvanceFence(t, s, c, "k")
+		leaver, _ := Hold(t, c, Keys("k")), Hold(t, c, Keys("k"))
+		next := Async(func() (fence int64) {
+			_ = c.Do(t.Context(), Keys("k"), func(_ context.Context, l *lease.Lease) error { fence = l.Fence(); return nil }, Patiently())
+			return fence
+		})
+		WaitForQueue(t, s, 1)
+		WaitForListeners(t, s, 1)
+		limitMemory := func(bytes string) {
+			s.EachNode(t, func(node *redis.Client) { Must(t, node.ConfigSet(t.Context(), "maxmemory", bytes).Err()) })
+		}
+		limitMemory("1")
+		Must(t, leaver.Release())
+		limitMemory("0")
+		if fence := Receive(t, next, 2*Soon); fence <= ahead {
+			t.Errorf("fence %d follows %d", fence, ahead)
+		}
 	})
 }

@@ -77,6 +77,7 @@ elseif verb == 'release' then
       return gone
     end
     if shares then
+      provePrimary() -- a group is saved last, and a full server refuses the next holder's fence as the first write
       for i = from, to do
         if not shares.replace(mine[i], value) then
           call('DEL', mine[i])
@@ -191,6 +192,7 @@ elseif verb == 'judge' then
   -- Returns the verdict that stands, given the one in detail. The run is bare, and
   -- its one key is the receipts'.
   function run(_, _, _, _, verdict, _, box, serial)
+    call('PEXPIRE', RECEIPTS, '6000') -- first, since a full server refuses ZADD only as a script's first write
     return judge(box, serial, tonumber(verdict))
   end
 
