@@ -113,7 +113,7 @@ var variants = append([]variant{
 	// The rules that keep results true.
 	{
 		name: "a release that is sent again is excused", scenarios: "robbed", rule: "no loss is hidden",
-		file: "release.go", old: "if r.done() && !r.unanswered {", new: `if r.unanswered { r.gone = "" } else if r.done() {`,
+		file: "resend.go", old: "op.Ended() {\n\t\t\tr.gone =", new: "op.Ended() && !r.resent {\n\t\t\tr.gone =",
 	},
 	{
 		name: "only the latest request's reply is read", scenarios: "slow-robbed", rule: "no loss is hidden",

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -20,21 +19,21 @@ import (
 var long = flag.Bool("long", false, "run the tests, which compile much of the standard library again")
 
 const (
-	// secondsEnv is how far the altered build's wall clock is ahead.
-	secondsEnv = "LEASEHOLD_TEST_SUSPENDED"
-
 	readsClocks = "func Now() Time {\n\tsec, nsec, mono := runtimeNow()\n"
-	addition    = `package time
 
-import "syscall"
+	// Timers call Now where it may take no lock, so this is an atomic.
+	addition = `package time
 
-func suspended() int64 {
-	text, _ := syscall.Getenv("` + secondsEnv + `")
-	seconds, _ := atoi(text)
-	return int64(seconds)
-}
+import "sync/atomic"
+
+var skipped atomic.Int64
+
+func (d Duration) SkipWallClock() { skipped.Add(int64(d / Second)) }
 `
 )
+
+// A clockSkip is a time.Duration in the altered build. It moves the wall clock alone, by whole seconds.
+type clockSkip interface{ SkipWallClock() }
 
 func TestInABuildThatCanBeSuspended(t *testing.T) {
 	if !*long {
@@ -54,7 +53,7 @@ func TestInABuildThatCanBeSuspended(t *testing.T) {
 		return path
 	}
 	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {
-		inTime("time.go"):      save("time.go", strings.Replace(string(source), readsClocks, readsClocks+"\tsec += suspended()\n", 1)),
+		inTime("time.go"):      save("time.go", strings.Replace(string(source), readsClocks, readsClocks+"\tsec += skipped.Load()\n", 1)),
 		inTime("suspended.go"): save("suspended.go", addition),
 	}})
 	Must(t, err)
@@ -62,23 +61,16 @@ func TestInABuildThatCanBeSuspended(t *testing.T) {
 	command := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-v", "-vet=off",
 		"-gcflags=all=-N -l", // which compiles sooner
 		"-overlay", save("overlay.json", string(overlay)))
-	command.Env = append(os.Environ(), secondsEnv+"=0")
 	if output, err := command.CombinedOutput(); err != nil || !strings.Contains(string(output), "--- PASS") {
 		t.Fatalf("%v\n%s", err, output)
 	}
 }
 
-// skipClock moves the wall clock alone, by whole seconds.
-func skipClock(t *testing.T, d time.Duration) {
-	t.Helper()
-	before, err := strconv.Atoi(os.Getenv(secondsEnv))
-	Must(t, err)
-	t.Setenv(secondsEnv, strconv.Itoa(before+int(d.Seconds())))
-}
+func skipClock(d time.Duration) { any(d).(clockSkip).SkipWallClock() }
 
 func needAlteredBuild(t *testing.T) {
 	t.Helper()
-	if os.Getenv(secondsEnv) == "" {
+	if _, altered := any(time.Second).(clockSkip); !altered {
 		t.Skip("TestInABuildThatCanBeSuspended runs this")
 	}
 }

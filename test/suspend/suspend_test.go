@@ -29,12 +29,12 @@ func holdAfterWaiting(t *testing.T, c *lease.Client) *lease.Lease {
 
 func TestErrIsLostStraightAfterASuspendPastTheDeadline(t *testing.T) {
 	c := newClient(t)
-	skipClock(t, -24*time.Hour) // the wall clock is set back, which must hide no later suspend
+	skipClock(-24 * time.Hour) // the wall clock is set back, which must hide no later suspend
 	leases := []*lease.Lease{Hold(t, c, Keys("k")), Hold(t, c, Keys("shared"), lease.Shared()), holdAfterWaiting(t, c)}
 	for _, l := range leases {
 		Must(t, l.Err())
 	}
-	skipClock(t, ttl*4/5)
+	skipClock(ttl * 4 / 5)
 	for _, l := range leases {
 		if left := time.Until(l.ValidUntil()); left > 0 {
 			t.Errorf("%q is valid for another %v", l.Keys(), left)
@@ -45,13 +45,13 @@ func TestErrIsLostStraightAfterASuspendPastTheDeadline(t *testing.T) {
 
 func TestWorkThatOnlyWatchesItsContextIsToldOfASuspend(t *testing.T) {
 	result := StartWork(t, newClient(t), Keys("k"))
-	skipClock(t, ttl)
+	skipClock(ttl)
 	WantErr(t, Receive(t, result, Soon), lease.ErrLost)
 }
 
 func TestWorkThatEndsAsTheMachineWakesIsNoSuccess(t *testing.T) {
 	WantErr(t, newClient(t).Do(t.Context(), Keys("k"), func(context.Context, *lease.Lease) error {
-		skipClock(t, ttl)
+		skipClock(ttl)
 		return nil
 	}), lease.ErrLost)
 }
@@ -59,7 +59,7 @@ func TestWorkThatEndsAsTheMachineWakesIsNoSuccess(t *testing.T) {
 func TestLeaseIsRenewedAtOnceAfterAShorterSuspend(t *testing.T) {
 	l := Hold(t, newClient(t), Keys("k"))
 	for range 3 {
-		skipClock(t, ttl*7/10)
+		skipClock(ttl * 7 / 10)
 		testredis.Eventually(t, Soon, "a renewal", func() bool { return time.Until(l.ValidUntil().Round(0)) > ttl*7/10 })
 		Must(t, l.Err())
 	}
@@ -68,6 +68,6 @@ func TestLeaseIsRenewedAtOnceAfterAShorterSuspend(t *testing.T) {
 
 func TestSuspendCountsTowardsTheMaximumHold(t *testing.T) {
 	l := Hold(t, newClient(t), Keys("k"), lease.WithMaxHold(time.Minute))
-	skipClock(t, time.Minute)
+	skipClock(time.Minute)
 	WantErr(t, l.Err(), lease.ErrMaxHold, lease.ErrLost)
 }
