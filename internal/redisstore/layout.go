@@ -30,7 +30,7 @@ func newLayout(prefix, client string, cluster bool) *layout {
 func (l *layout) helperKeys(slot int) []any {
 	if l.helpers[slot].Load() == nil {
 		gate := l.gate(slot)
-		l.helpers[slot].Store(&[]any{l.fence(slot), gate, gate + "=" + l.client, gate + "."})
+		l.helpers[slot].Store(&[]any{l.fence(slot), gate, l.receipts(gate), gate + "."})
 	}
 	return *l.helpers[slot].Load()
 }
@@ -54,9 +54,12 @@ func (*layout) plainCounter() store.Part {
 	return store.Part{Keys: []string{store.HelperMark + "fence"}}
 }
 
+// receipts names the client's receipts in the slot of gate.
+func (l *layout) receipts(gate string) string { return gate + "=" + l.client }
+
 // receiptsFor names the key in which the script keeps a verdict on part.
 func (l *layout) receiptsFor(part store.Part) store.Part {
-	part.Keys = []string{strings.TrimPrefix(l.gate(part.Slot), l.prefix) + "=" + l.client}
+	part.Keys = []string{strings.TrimPrefix(l.receipts(l.gate(part.Slot)), l.prefix)}
 	return part
 }
 

@@ -57,7 +57,7 @@ end
 -- lost them. So the first verdict is kept, and answers for the later ones. A
 -- verdict is the position of a key that was not ours, or 0. Serials are multiples
 -- of 1024, and a box's score is its latest serial plus that release's verdict.
-local verdicts = {}
+local RECEIPT_LIFE, verdicts = '6000', {}
 local function judge(box, serial, verdict)
   if box == '0' then
     return verdict
@@ -78,7 +78,7 @@ end
 local function saveVerdicts()
   if verdicts[1] then
     redis.pcall('ZADD', RECEIPTS, 'GT', unpack(verdicts))
-    redis.pcall('PEXPIRE', RECEIPTS, '6000')
+    redis.pcall('PEXPIRE', RECEIPTS, RECEIPT_LIFE)
   end
 end
 

@@ -192,7 +192,7 @@ elseif verb == 'judge' then
   -- Returns the verdict that stands, given the one in detail. The run is bare, and
   -- its one key is the receipts'.
   function run(_, _, _, _, verdict, _, box, serial)
-    call('PEXPIRE', RECEIPTS, '6000') -- first, since a full server refuses ZADD only as a script's first write
+    call('PEXPIRE', RECEIPTS, RECEIPT_LIFE) -- first, since a full server refuses ZADD only as a script's first write
     return judge(box, serial, tonumber(verdict))
   end
 
