@@ -9,6 +9,7 @@ import (
 
 	"github.com/leasehold/leasehold/internal/lifetime"
 	"github.com/leasehold/leasehold/internal/line"
+	"github.com/leasehold/leasehold/internal/recovery"
 	"github.com/leasehold/leasehold/internal/store"
 	"github.com/leasehold/leasehold/retry"
 )
@@ -20,6 +21,7 @@ type acquisition struct {
 	tries    tries
 	searcher *searcher
 	nested   *nestedCall // nil unless the caller is inside a lease, and will wait
+	admitted bool        // the Client is on the roll for this call
 
 	// At most one is set, by the last attempt that got a reply or failed.
 	holders []store.Holder
@@ -118,7 +120,7 @@ func (a *acquisition) sitsOut(counted bool) bool {
 func (a *acquisition) attemptUntilKnown(ctx context.Context, counted bool) (*grant, error) {
 	first, t := time.Now(), line.Turn{Counted: counted}
 	for sent := first; ; sent = time.Now() {
-		g, err := a.method.attempt(ctx, turn{t, a.tries.outageEnds})
+		g, err := a.attemptAfterRecovery(ctx, t)
 		if err == nil || errors.Is(err, errInterrupted) {
 			return g, err
 		}
@@ -137,6 +139,43 @@ func (a *acquisition) attemptUntilKnown(ctx context.Context, counted bool) (*gra
 			return nil, err
 		}
 	}
+}
+
+// attemptAfterRecovery waits for as long as a recovery refuses the attempt. A caller that
+// would not wait for a holder waits only as long as that takes with every client alive.
+func (a *acquisition) attemptAfterRecovery(ctx context.Context, t line.Turn) (*grant, error) {
+	limit, cancel := ctx, context.CancelFunc(nil)
+	for {
+		g, err := a.attempt(ctx, turn{t, a.tries.outageEnds})
+		pause, recovering := errors.AsType[*recovery.Pause](err)
+		if !recovering || limit.Err() != nil {
+			return g, err
+		}
+		if cancel == nil && a.policy() == retry.Once() {
+			limit, cancel = context.WithDeadline(ctx, pause.Usual)
+			defer cancel()
+		}
+		a.tries.answered()
+		select {
+		case <-pause.Over:
+		case <-limit.Done():
+		}
+		if ctx.Err() != nil {
+			a.holders, a.failure = nil, pause.Latest()
+			return nil, errInterrupted
+		}
+	}
+}
+
+func (a *acquisition) attempt(ctx context.Context, t turn) (*grant, error) {
+	if !a.admitted {
+		deadline := earlier(lifetime.Deadline(time.Now(), a.ttl), t.outageEnds)
+		if err := a.core.member.Admit(ctx, deadline, a.keys[0], a.ttl); err != nil {
+			return nil, explain(ctx, deadline, err)
+		}
+		a.admitted = true
+	}
+	return a.method.attempt(ctx, t)
 }
 
 // mayJump reports whether the caller is kept out by a waiter that cannot go before it.

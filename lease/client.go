@@ -4,6 +4,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/leasehold/leasehold/internal/mailbox"
+	"github.com/leasehold/leasehold/internal/recovery"
 	"github.com/leasehold/leasehold/internal/store"
 	"github.com/leasehold/leasehold/watchdog"
 )
@@ -39,12 +40,16 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	if err != nil {
 		return nil, invalid("%w", err)
 	}
-	return newClient(server, s), nil
+	c := newClient(server, s)
+	if s.restartGrace > 0 {
+		c.core.member = recovery.New(server, newHoldings(c.core, &c.calls), s.defaults.owner, s.restartGrace)
+	}
+	return c, nil
 }
 
 func newClient(server server, s *clientSettings) *Client {
 	c := &core{
-		server: server, prefix: s.prefix, report: newReporter(s), pending: newPending(),
+		server: server, member: unprotected{}, prefix: s.prefix, report: newReporter(s), pending: newPending(),
 		releases: mailbox.Mailbox{Workers: releasers},
 	}
 	giveBack := func(n store.Notice) {

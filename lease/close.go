@@ -47,6 +47,10 @@ func (c *Client) shutDown() error {
 		err = fmt.Errorf("%w: closed with work still running under %s; those keys will run out", ErrLost, count(abandoned, "lease"))
 	}
 
+	if err == nil { // otherwise a recovery must wait for its keys to run out
+		c.core.member.Leave(grace)
+	}
+	c.core.member.Close()
 	c.watchdog.Close()
 	c.core.server.Close()
 	c.core.report.close(grace.Done())

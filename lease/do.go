@@ -140,15 +140,19 @@ func (c *Client) acquire(ctx context.Context, args call) (granted *Lease, err er
 		return nil, err
 	}
 	a.outer = l.outer
-	g, err := a.run(l.call.Context)
-	if errors.Is(err, store.ErrSplitAgain) {
-		g, err = a.run(l.call.Context)
+	start := func(g *grant) bool { return l.start(g, c.watchdog, a.began, a.tries.counted) }
+	for {
+		g, err := a.run(l.call.Context)
+		if errors.Is(err, store.ErrSplitAgain) {
+			g, err = a.run(l.call.Context)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if start(g) || a.startOverlooked(l.call.Context, g, start) {
+			return l, nil
+		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	l.start(g, c.watchdog, a.began, a.tries.counted)
-	return l, nil
 }
 
 // result is what Do returns once the work has run.

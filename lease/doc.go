@@ -2,11 +2,13 @@
 // that runs out unless its holder keeps renewing it.
 //
 // A lease cannot stop a write that is already on its way. If the holder is
-// paused past the TTL, or Redis loses or evicts a key, or its clock jumps, a
-// second holder can enter while the first still believes that it is alone. Only
-// the store that is written to can close that gap, by checking [Lease.Fence].
-// Apart from those faults, two leases whose [Lease.Err] is nil never have the
-// same key, unless both allow it with [Shared] or [WithPermits].
+// paused past the TTL, or is cut off just when Redis loses its data, or a key is
+// deleted, or the server's clock jumps, a second holder can enter while the first
+// still believes that it is alone. Only the store that is written to can close
+// that gap, by checking [Lease.Fence]. Apart from such faults, two leases whose
+// [Lease.Err] is nil never have the same key, unless both allow it with [Shared]
+// or [WithPermits]. That holds when Redis restarts, fails over, is flushed or
+// evicts: see [WithRestartGrace].
 //
 // Start with [New] and [Client.Do]. Do takes every key or none, waits its turn,
 // renews the keys while the work runs, ends the work's context if the lease is

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/leasehold/leasehold/internal/recovery"
 	"github.com/leasehold/leasehold/internal/store"
 )
 
@@ -35,6 +36,9 @@ var (
 	// ErrUnavailable means that Redis cannot serve now, and that trying later may
 	// work. The error also wraps the last failure.
 	ErrUnavailable = errors.New("lease: Redis is unavailable")
+	// ErrEvicting means that the server's eviction policy makes leases unsafe. The
+	// error names the policy and the cure. The call is not retried.
+	ErrEvicting = errors.New("lease: Redis may evict any key")
 	// ErrNested means that the call's context comes from a lease that still holds
 	// one of the keys, so the caller would be waiting for itself.
 	ErrNested = errors.New("lease: the caller already holds the key")
@@ -53,7 +57,10 @@ func unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, 
 
 // failure turns an operation's error into the caller's.
 func failure(err error) error {
+	_, evicting := errors.AsType[*recovery.Evicting](err)
 	switch {
+	case evicting:
+		return fmt.Errorf("%w: %w", ErrEvicting, err)
 	case errors.Is(err, store.ErrClosed):
 		return ErrClosed
 	case errors.Is(err, ErrLost):

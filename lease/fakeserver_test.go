@@ -210,6 +210,14 @@ func (s *fakeServer) Retire(ctx context.Context, by time.Time, r store.RetireReq
 	return exchange(ctx, s, by, op{verb: retire, Claim: store.Claim{Value: r.Retired, TTL: r.For}, receipt: r.Receipt}, parts, releaseResult)
 }
 
+func (s *fakeServer) HandOff(ctx context.Context, by time.Time, r store.HandOffRequest, parts []store.Part) []store.ReleaseResult {
+	return exchange(ctx, s, by, op{verb: swap, Claim: r.Claim}, parts, releaseResult)
+}
+
+func (s *fakeServer) Break(ctx context.Context, by time.Time, r store.BreakRequest, p store.Part) store.ReleaseResult {
+	return s.Release(ctx, by, store.ReleaseRequest{Value: r.Value, Receipt: r.Receipt}, []store.Part{p})[0]
+}
+
 func (s *fakeServer) Swap(ctx context.Context, by time.Time, r store.SwapRequest, parts []store.Part) []store.SwapResult {
 	return exchange(ctx, s, by, op{verb: swap, Claim: r.Claim}, parts, func(o store.Outcome, r reply) store.SwapResult {
 		return store.SwapResult{Outcome: o, Fence: r.fence, Gone: r.gone}

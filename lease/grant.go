@@ -19,10 +19,16 @@ type grant struct {
 }
 
 // start turns a grant into a held lease. A scoped lease outlives the caller's
-// cancel; any other is released by it.
-func (l *Lease) start(g *grant, renewals *watchdog.Watchdog[*heldPart], began time.Time, attempts int) {
+// cancel; any other is released by it. It does nothing, and reports false, if
+// Redis may have forgotten the grant on its way.
+func (l *Lease) start(g *grant, renewals *watchdog.Watchdog[*heldPart], began time.Time, attempts int) bool {
 	c := l.core
+	c.member.Granted(g.fence)
 	l.mu.Lock()
+	if c.member.Overlooked(g.sent) {
+		l.mu.Unlock()
+		return false
+	}
 	l.state = held
 	l.keys, l.value, l.fence, l.handed = g.keys, g.value, g.fence, g.handed
 	l.granted = time.Now()
@@ -56,6 +62,7 @@ func (l *Lease) start(g *grant, renewals *watchdog.Watchdog[*heldPart], began ti
 	if c.pending.closed.Err() != nil {
 		l.abandon()
 	}
+	return true
 }
 
 func (l *Lease) clientClosing() {

@@ -50,7 +50,7 @@ func (l *Lease) swapForVoucher(keys []string, within time.Duration) (string, err
 	deadline := time.Now().Add(releasePatience)
 	voucher, token := newVoucher(keys, s.permits)
 	claim := store.Claim{Value: store.ValueOf(token, s.owner).Allowing(s.permits), TTL: within, Replicas: s.replicas}
-	swap := newResender(c.pending, swaps(c.server, store.SwapRequest{Claim: claim, Former: l.value}), parts, s.ttl)
+	swap := newResender(c.pending, handOffs(c.server, store.HandOffRequest{Claim: claim, Former: l.value}), parts, s.ttl)
 	swap.try(context.WithoutCancel(l.caller))
 	if swap.confirmed() && swap.gone == "" {
 		l.observe(Released, nil)

@@ -20,7 +20,7 @@ func (l *Lease) Keys() []string {
 // indexed builds the index on first use.
 func (l *Lease) indexed() *keyIndex {
 	if l.index.Load() == nil {
-		index := &keyIndex{partOf: make(map[string]*heldPart, len(l.keys)), freed: map[string]bool{}}
+		index := &keyIndex{partOf: make(map[string]*heldPart, len(l.keys)), freed: map[string]bool{}, freeing: map[*[]store.Part]struct{}{}}
 		for i := range l.parts {
 			for _, key := range l.parts[i].current().Keys {
 				index.partOf[key] = &l.parts[i]
@@ -50,9 +50,9 @@ func (l *Lease) withoutFreed(keys []string) []string {
 	return keys
 }
 
-// drop takes keys from the lease, and returns those that it still had. It reports
-// instead if it is the whole lease that must be released, or has been.
-func (l *Lease) drop(keys []string) (dropped []string, whole bool) {
+// drop takes keys from the lease, and returns those that it still had, for doneFreeing. It
+// reports instead if it is the whole lease that must be released, or has been.
+func (l *Lease) drop(keys []string) (dropped *[]store.Part, whole bool) {
 	index := l.indexed()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -77,7 +77,18 @@ func (l *Lease) drop(keys []string) (dropped []string, whole bool) {
 			p.item.Stop()
 		}
 	}
-	return keys, false
+	dropped = new([]store.Part)
+	if len(keys) > 0 {
+		*dropped = l.core.server.Split(keys)
+	}
+	index.freeing[dropped] = struct{}{}
+	return dropped, false
+}
+
+func (l *Lease) doneFreeing(dropped *[]store.Part) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.indexed().freeing, dropped)
 }
 
 // emptied needs lease.mu.
@@ -103,6 +114,10 @@ func (p *heldPart) currentLocked() store.Part {
 func (l *Lease) remainingParts() []store.Part {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.remainingPartsLocked()
+}
+
+func (l *Lease) remainingPartsLocked() []store.Part {
 	parts := make([]store.Part, 0, len(l.parts))
 	for i := range l.parts {
 		if p := &l.parts[i]; !p.emptied() {

@@ -105,9 +105,9 @@ func (c *Client) Waiters(ctx context.Context, key string) (waiters []Waiter, err
 // nothing.
 //
 // If the lease is this Client's own, it ends with [ErrLost] before Break
-// returns. Any other holder finds out at its next renewal, and until then works
-// on beside the key's next holder. So break a lock only if its holder is dead,
-// or if its writes check the fence.
+// returns. Any other holder is told at once or, if that message is lost, at its
+// next renewal. Either way it has no time to stop before the key's next holder
+// starts. So break a lock only if its holder is dead, or if its writes check the fence.
 func (c *Client) Break(ctx context.Context, h Holder) (bool, error) {
 	if err := c.usable(ctx); err != nil || h.token == "" {
 		return false, err
@@ -116,12 +116,12 @@ func (c *Client) Break(ctx context.Context, h Holder) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	request := store.ReleaseRequest{Value: store.ValueOf(h.token, ""), Receipt: c.core.server.IssueReceipt()}
+	request := store.BreakRequest{Value: store.ValueOf(h.token, ""), Receipt: c.core.server.IssueReceipt()}
 	defer c.core.server.RecycleReceipt(request.Receipt)
 	receiptEnds := time.Now().Add(store.ReceiptLife)
 	var freed store.ReleaseResult
 	err = c.query(ctx, func(ctx context.Context, s server) error {
-		freed = s.Release(ctx, time.Time{}, request, s.Split(keys))[0]
+		freed = s.Break(ctx, time.Time{}, request, s.Split(keys)[0])
 		return freed.Err
 	})
 	// Even after an error the key is in doubt. Told any sooner, the holder

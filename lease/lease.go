@@ -59,6 +59,7 @@ type Lease struct {
 
 	mu          sync.Mutex
 	state       state
+	robbed      bool          // Redis has said that one of its keys is gone, so none is reclaimed
 	heldFor     time.Duration // once it has ended
 	loss        error         // why it was lost, if it was
 	triggers    []func() bool // each stops a timer or a context.AfterFunc
@@ -83,7 +84,10 @@ type heldPart struct {
 // A keyIndex finds a lease's keys by name.
 type keyIndex struct {
 	partOf map[string]*heldPart
-	freed  map[string]bool // guarded by the lease's mutex
+
+	// Guarded by the lease's mutex.
+	freed   map[string]bool
+	freeing map[*[]store.Part]struct{} // by the calls of ReleaseKeys that await a verdict
 }
 
 // A leaseContext tells the calls made under it which lease they are inside.

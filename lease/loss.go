@@ -12,8 +12,8 @@ import (
 // A lease learns that it is lost in one of the ways below, and each ends in loseLocked.
 //
 //	checkClock  a deadline has passed: asked by the watchdog, a timer, Err and each release
-//	loseKey     Redis says that a key is no longer ours: in reply to a renewal or ReleaseKeys
-//	loseBroken  this Client's Break has taken a key away
+//	loseKey     Redis says that a key is no longer ours: in reply to a renewal, a reclaim or ReleaseKeys
+//	loseBroken  a Break, or another's reclaim, has taken a key away
 //	abandon     Close can wait no longer
 //
 // A key that Release or Handoff finds gone is reported by reportLoss alone, since
@@ -101,16 +101,18 @@ func keyGone(key string) error {
 func (l *Lease) loseKey(key string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.robbed = true
 	l.loseLocked(keyGone(key))
 }
 
 // loseBroken loses the lease if it has token and key.
 func (l *Lease) loseBroken(token, key string) {
-	if l.currentState() != held || l.value.Token() != token || !l.has(key) {
+	if l.currentState() == acquiring || l.value.Token() != token || !l.has(key) {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.robbed = true
 	l.loseLocked(fmt.Errorf("%w: %q was broken", ErrLost, key))
 }
 

@@ -62,8 +62,8 @@ func WithRetry(p retry.Policy) Option {
 }
 
 // NoWait makes a call fail with [ErrBusy] if a key is taken, without waiting.
-// It is WithRetry(retry.Once()). If Redis does not answer, even one attempt can
-// take seconds: limit that with [WithWait] or the context.
+// It is WithRetry(retry.Once()). If Redis is new, has just lost data or does not
+// answer, even one attempt can take seconds: limit that with [WithWait] or the context.
 func NoWait() Option { return WithRetry(retry.Once()) }
 
 // WithWait limits how long a call may spend getting its keys, I/O included. It
@@ -146,9 +146,21 @@ func WithPrefix(p string) ClientOption {
 	return clientOption(func(s *clientSettings) { s.prefix = p })
 }
 
+// WithRestartGrace bounds how long new grants wait for absent holders after Redis
+// has lost data. The default is 30 s. Holders that are alive reclaim their keys in
+// a second or two, so the limit matters only if one has died or is cut off. The
+// Client that first notices the loss sets it, so give all Clients the same.
+//
+// A negative value turns all of this protection off, for tests and for locks that
+// only save duplicate effort. Such a Client takes keys that Redis has forgotten or
+// evicted, whoever held them.
+func WithRestartGrace(d time.Duration) ClientOption {
+	return clientOption(func(s *clientSettings) { s.restartGrace = cmp.Or(d, s.restartGrace) })
+}
+
 // WithLogger sets where warnings go. They report lost leases, failed renewals
-// and releases, a panicking observer, and a server that does not let waiters
-// subscribe. By default nothing is logged.
+// and releases, the start of a recovery, a panicking observer, and a server that
+// does not let waiters subscribe. By default nothing is logged.
 func WithLogger(l *slog.Logger) ClientOption {
 	return clientOption(func(s *clientSettings) { s.logger = cmp.Or(l, s.logger) })
 }
@@ -178,9 +190,17 @@ func WithObserver(f func(Event)) ClientOption {
 // events behind, begin is not called for new calls, and RenewalFailed events
 // are dropped. If the option is given twice, the last one wins.
 func WithCallObserver(begin func(ctx context.Context, name string) (context.Context, func(Event))) ClientOption {
+	return WithInstrumentation(begin, nil)
+}
+
+// WithInstrumentation is [WithCallObserver] for a package that also wants the events
+// that belong to no call: [RecoveryBegan] and [RecoveryEnded]. It leaves
+// [WithObserver] to the application. recoveries runs on the same goroutine as the
+// calls' observers, and may be nil.
+func WithInstrumentation(begin func(ctx context.Context, name string) (context.Context, func(Event)), recoveries func(Event)) ClientOption {
 	return clientOption(func(s *clientSettings) {
-		if begin != nil {
-			s.observeCall = begin
+		if begin != nil || recoveries != nil {
+			s.observeCall, s.observeRecoveries = begin, recoveries
 		}
 	})
 }

@@ -45,17 +45,18 @@ func (l *Lease) ReleaseKeys(keys ...string) error {
 
 	_ = l.Err() // notes a deadline that has passed, without looking at every part
 	// The keys are dropped here first, and for good, so whatever a renewal in flight says of them is ignored.
-	keys, whole := l.drop(slices.Compact(slices.Sorted(slices.Values(keys))))
+	dropped, whole := l.drop(slices.Compact(slices.Sorted(slices.Values(keys))))
 	if whole {
 		if err := l.Release(); err != nil || l.currentState() != handedOff {
 			return err
 		}
 		return ErrReleased
 	}
+	defer l.doneFreeing(dropped)
 	var err error
-	if len(keys) > 0 {
+	if len(*dropped) > 0 {
 		var gone string
-		if gone, err = l.free(l.core.server.Split(keys)); gone != "" {
+		if gone, err = l.free(*dropped); gone != "" {
 			l.loseKey(gone)
 			err = keyGone(gone)
 		}

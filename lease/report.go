@@ -24,6 +24,8 @@ type reporter struct {
 	// those that are open never drifts. So it has no capacity, and is never closed.
 	observeCall func(ctx context.Context, name string) (context.Context, func(Event))
 	callEvents  mailbox.Mailbox
+
+	ofRecoveries []observer
 }
 
 // An observer hears a call's events, through its mailbox.
@@ -40,6 +42,10 @@ func newReporter(s *clientSettings) *reporter {
 	}
 	if s.observer != nil {
 		r.everyCall = []observer{{s.observer, &r.events}}
+	}
+	r.ofRecoveries = r.everyCall
+	if s.observeRecoveries != nil {
+		r.ofRecoveries = append(slices.Clip(r.everyCall), observer{s.observeRecoveries, &r.callEvents})
 	}
 	return r
 }

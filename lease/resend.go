@@ -30,6 +30,12 @@ func releases(s server, r store.ReleaseRequest) sendFunc {
 	}
 }
 
+func handOffs(s server, r store.HandOffRequest) sendFunc {
+	return func(ctx context.Context, by time.Time, parts []store.Part) []store.ReleaseResult {
+		return s.HandOff(ctx, by, r, parts)
+	}
+}
+
 func swaps(s server, r store.SwapRequest) sendFunc {
 	r.Repeatable = true
 	return func(ctx context.Context, by time.Time, parts []store.Part) (results []store.ReleaseResult) {

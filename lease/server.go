@@ -24,6 +24,9 @@ type server interface {
 	Renew(ctx context.Context, renewals []store.Renewal)
 	Release(ctx context.Context, by time.Time, r store.ReleaseRequest, parts []store.Part) []store.ReleaseResult
 	Retire(ctx context.Context, by time.Time, r store.RetireRequest, parts []store.Part) []store.ReleaseResult
+	Break(ctx context.Context, by time.Time, r store.BreakRequest, p store.Part) store.ReleaseResult
+	Reclaim(ctx context.Context, h store.Home, parts []store.Reclamation) ([]store.ReclaimResult, error)
+	HandOff(ctx context.Context, by time.Time, r store.HandOffRequest, parts []store.Part) []store.ReleaseResult
 	Swap(ctx context.Context, by time.Time, r store.SwapRequest, parts []store.Part) []store.SwapResult
 	Announce(ctx context.Context, by time.Time, token string, labels map[string]string) error
 

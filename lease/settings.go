@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	defaultPrefix = "lease:"
-	defaultTTL    = 30 * time.Second
-	minTTL        = 100 * time.Millisecond
-	maxTTL        = 24 * time.Hour
+	defaultTTL          = 30 * time.Second
+	defaultRestartGrace = 30 * time.Second
+	minTTL              = 100 * time.Millisecond
+	maxTTL              = 24 * time.Hour
 )
 
 // settings are what a call's options have set.
@@ -34,17 +34,20 @@ type settings struct {
 
 // clientSettings are what a Client's options have set.
 type clientSettings struct {
-	defaults    settings
-	prefix      string
-	logger      *slog.Logger
-	observer    func(Event)
-	observeCall func(ctx context.Context, name string) (context.Context, func(Event))
+	defaults     settings
+	prefix       string
+	restartGrace time.Duration // negative if leases are not protected
+	logger       *slog.Logger
+	observer     func(Event)
+	observeCall  func(ctx context.Context, name string) (context.Context, func(Event))
+
+	observeRecoveries func(Event) // for the sake of observeCall
 }
 
 func defaultSettings() *clientSettings {
 	host, _ := os.Hostname() // the pid alone is still a label
 	owner := host + ":" + strconv.Itoa(os.Getpid())
-	return &clientSettings{defaults: settings{ttl: defaultTTL, owner: owner}, prefix: defaultPrefix}
+	return &clientSettings{defaults: settings{ttl: defaultTTL, owner: owner}, prefix: store.DefaultPrefix, restartGrace: defaultRestartGrace}
 }
 
 func (s *settings) validate() error {

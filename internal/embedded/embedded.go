@@ -6,13 +6,19 @@
 package embedded
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/leasehold/leasehold/internal/newserver"
+	"github.com/leasehold/leasehold/internal/store"
 )
 
 const (
@@ -22,10 +28,11 @@ const (
 
 // A Server is a running miniredis. Its methods are safe for concurrent use.
 type Server struct {
-	mini  *miniredis.Miniredis
-	addr  string
-	done  chan struct{}
-	clock sync.WaitGroup
+	mini   *miniredis.Miniredis
+	addr   string
+	done   chan struct{}
+	replID atomic.Pointer[string]
+	clock  sync.WaitGroup
 
 	// The listener is ours because miniredis's own Close and Restart race with
 	// commands in flight.
@@ -36,7 +43,7 @@ type Server struct {
 	closed    bool
 }
 
-// Start starts an empty server on a free loopback port.
+// Start starts a server on a free loopback port, prepared for the default prefix.
 func Start() (*Server, error) {
 	s := &Server{mini: miniredis.NewMiniRedis(), done: make(chan struct{})}
 	// Dial is the only way to start miniredis without a listener.
@@ -45,13 +52,29 @@ func Start() (*Server, error) {
 		return nil, fmt.Errorf("embedded: %w", err)
 	}
 	pipe.Close()
+	s.newReplID()
+	s.mini.Server().SetPreHook(s.answerInfo)
 	if err := s.listen("127.0.0.1:0"); err != nil {
 		s.mini.Close()
 		return nil, err
 	}
 	s.addr = s.listener.Addr().String()
 	s.clock.Go(s.runClock)
+	if err := s.Prepare(store.DefaultPrefix); err != nil {
+		s.Close()
+		return nil, err
+	}
 	return s, nil
+}
+
+// Prepare spares the first call under prefix its wait.
+func (s *Server) Prepare(prefix string) error {
+	rdb := redis.NewClient(&redis.Options{Addr: s.addr})
+	defer rdb.Close()
+	if err := newserver.Prepare(context.Background(), rdb, prefix); err != nil {
+		return fmt.Errorf("embedded: %w", err)
+	}
+	return nil
 }
 
 // Addr returns the server's host:port, which never changes.
@@ -74,6 +97,14 @@ func (s *Server) Restart() error {
 	}
 	s.stop()
 	return s.listen(s.addr)
+}
+
+// RestartEmpty is Restart for a server that keeps nothing on disk.
+func (s *Server) RestartEmpty() error {
+	s.Stop()
+	s.mini.FlushAll()
+	s.newReplID()
+	return s.Restart()
 }
 
 // Close ends the server and waits for its goroutines. It is idempotent.

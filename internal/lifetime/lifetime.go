@@ -11,6 +11,9 @@ const jitter = time.Millisecond
 // is the holder's time to stop.
 func Deadline(sent time.Time, ttl time.Duration) time.Time { return sent.Add(ttl - ttl/5) }
 
+// RunsOut returns until when the keys of a holder with that deadline last.
+func RunsOut(deadline time.Time, ttl time.Duration) time.Time { return deadline.Add(ttl / 5) }
+
 // Left returns the time from now until t, by whichever clock says less. The
 // monotonic clock stops while the machine is suspended, and the wall clock can be
 // set back.

@@ -40,9 +40,7 @@ func sendAlone[R any](c call, r request[R], parts []Part) ([]R, []error) {
 	}
 	tasks := make([]transport.Task, len(parts))
 	for i, p := range parts {
-		t := &tasks[i]
-		*t = r.task(p, "")
-		t.Alone, t.LeadArgs, t.Caller = true, c.store.leadArgs(), c.caller
+		tasks[i] = c.taskAlone(r.task(p, ""))
 	}
 	results, errs := make([]R, len(parts)), make([]error, len(parts))
 	c.store.conn.Run(c.ctx, c.by, tasks, func(i int, o transport.Outcome) bool {
@@ -50,6 +48,11 @@ func sendAlone[R any](c call, r request[R], parts []Part) ([]R, []error) {
 		return true
 	})
 	return results, errs
+}
+
+func (c call) taskAlone(t transport.Task) transport.Task {
+	t.Alone, t.LeadArgs, t.Caller = true, c.store.leadArgs(), c.caller
+	return t
 }
 
 // gravest returns the one error that stands for errs. It is on its way for as long as any of them is.

@@ -12,7 +12,7 @@ import (
 // Announce makes token one of the holders of each key in labels, for PresenceLife, with
 // that key's label as its owner. The keys allow any number. It returns the first failure.
 func (s *Store) Announce(ctx context.Context, by time.Time, token string, labels map[string]string) error {
-	c := s.call(ctx, by)
+	c := s.grantingCall(ctx, by)
 	err := c.announce(token, labels)
 	if errors.Is(err, ErrSplitAgain) {
 		err = c.announce(token, labels)

@@ -26,7 +26,7 @@ type CheckInResult struct {
 
 // CheckIn puts a waiter in the line of each key.
 func (s *Store) CheckIn(ctx context.Context, by time.Time, r CheckInRequest, parts []Part) []CheckInResult {
-	return run(s.call(ctx, by), r, parts, nil)
+	return run(s.grantingCall(ctx, by), r, parts, nil)
 }
 
 func (r CheckInRequest) task(p Part, client string) transport.Task {

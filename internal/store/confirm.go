@@ -23,7 +23,7 @@ type ConfirmResult struct {
 
 // Confirm extends the keys, ends the unfinished mark, and raises each slot's counter to the fence.
 func (s *Store) Confirm(ctx context.Context, by time.Time, r ConfirmRequest, parts []Part) []ConfirmResult {
-	return run(s.call(ctx, by), r, parts, nil)
+	return run(s.grantingCall(ctx, by), r, parts, nil)
 }
 
 func (r ConfirmRequest) task(p Part, _ string) transport.Task {

@@ -10,6 +10,9 @@ import (
 	"github.com/leasehold/leasehold/internal/transport"
 )
 
+// DefaultPrefix goes before each key, unless the application names another.
+const DefaultPrefix = "lease:"
+
 // HelperMark follows the prefix in every name that is not a lock.
 const HelperMark = "~leasehold:"
 
@@ -40,6 +43,8 @@ type slotNames struct {
 	client     string // as entries have it
 	channel    string // where that client gets notices
 	helperKeys []any  // as lua/prelude.lua lists them
+
+	reclaimKeys []any // the same, and then the one that lua/verbs/reclaim.lua adds
 }
 
 func newLayout(prefix, clientID string, cluster bool) *layout {
@@ -58,10 +63,10 @@ func (l *layout) names(slot int) *slotNames {
 		return names
 	}
 	client, gate := l.clientIn(slot, l.clientID), l.gate(slot)
+	keys := []any{l.fence(slot), gate, gate + ".", l.receipts(gate), gate + "/seal", ledgerOf(gate), gate + "/reclaims"}
 	names := &slotNames{
-		client:     client,
-		channel:    WakeChannel(l.prefix, client),
-		helperKeys: []any{l.fence(slot), gate, gate + ".", l.receipts(gate)},
+		client: client, channel: WakeChannel(l.prefix, client),
+		helperKeys: slices.Clip(keys[:len(keys)-1]), reclaimKeys: keys,
 	}
 	l.slots[slot].Store(names)
 	return names
@@ -117,6 +122,22 @@ func (l *layout) gate(slot int) string {
 
 // receipts names the client's receipts in the slot of gate.
 func (l *layout) receipts(gate string) string { return gate + "=" + l.clientID }
+
+func ledgerOf(gate string) string { return gate + "/ledger" }
+
+// rollKeys are the keys of a script on the roll in slot.
+func (l *layout) rollKeys(slot int) []any {
+	gate := l.gate(slot)
+	return append(l.names(slot).helperKeys, gate+"/era", gate+"/roll", gate+"/terms", gate+"/awaited")
+}
+
+// NewsChannel returns the channel on which all clients under a prefix get their [News].
+func NewsChannel(prefix string) string { return prefix + HelperMark + "news" }
+
+// ledgerPart is a slot's ledger, for a task that runs alone.
+func (l *layout) ledgerPart(slot int) Part {
+	return Part{Keys: []string{strings.TrimPrefix(ledgerOf(l.gate(slot)), l.prefix)}, Slot: slot}
+}
 
 // counterPart is a slot's fence counter, for a task that runs alone.
 func (l *layout) counterPart(slot int) Part {

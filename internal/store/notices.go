@@ -27,20 +27,44 @@ type Notice struct {
 	Keys  []string // those that were handed over
 }
 
+// A subscriber passes notices to the listener, and news to the guard.
 type subscriber struct {
-	layout   *atomic.Pointer[layout]
-	listener Listener
-	deaf     atomic.Bool // and the listener has been told
+	layout *atomic.Pointer[layout]
+	guard  Guard
+
+	listener atomic.Pointer[Listener] // nil until someone waits
+	refusal  atomic.Pointer[Failure]  // why there will be no messages
+	told     atomic.Bool              // the listener knows that
+}
+
+func (s *subscriber) attach(l Listener) {
+	if s.listener.Load() == nil {
+		s.listener.Store(&l)
+		s.tellRefusal()
+	}
 }
 
 func (s *subscriber) Live(channel string) {
-	s.deaf.Store(false)
-	s.listener.Subscribed(s.layout.Load().slotOf(channel))
+	s.refusal.Store(nil)
+	s.told.Store(false)
+	if l := s.layout.Load(); channel == NewsChannel(l.prefix) {
+		s.guard.Heard(News{Resumed: true})
+	} else {
+		(*s.listener.Load()).Subscribed(l.slotOf(channel))
+	}
 }
 
-// Message takes one notice from each line: a token, and for a grant its fence, its
+func (s *subscriber) Message(channel, payload string) {
+	if prefix := s.layout.Load().prefix; channel == NewsChannel(prefix) {
+		s.guard.Heard(parseNews(payload, prefix))
+	} else {
+		s.notify(*s.listener.Load(), payload)
+	}
+}
+
+// notify takes one notice from each line: a token, and for a grant its fence, its
 // stamp and the length of each key. Those keys follow, run together on a line of their own.
-func (s *subscriber) Message(payload string) {
+func (s *subscriber) notify(listener Listener, payload string) {
 	l := s.layout.Load()
 	for payload != "" {
 		var line string
@@ -70,15 +94,22 @@ func (s *subscriber) Message(payload string) {
 				n.Fence, n.Stamp = numbers[0], time.Duration(numbers[1])
 			}
 		}
-		s.listener.Notice(n)
+		listener.Notice(n)
 	}
 }
 
 func (s *subscriber) Refused(err error) bool {
 	failure := Classify(err)
 	lasting := failure.Class != Passing
-	if lasting && !s.deaf.Swap(true) {
-		s.listener.Deaf(failure)
+	if lasting {
+		s.refusal.Store(failure)
+		s.tellRefusal()
 	}
 	return lasting
+}
+
+func (s *subscriber) tellRefusal() {
+	if listener, why := s.listener.Load(), s.refusal.Load(); listener != nil && why != nil && !s.told.Swap(true) {
+		(*listener).Deaf(why)
+	}
 }

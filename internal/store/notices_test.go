@@ -25,7 +25,7 @@ func TestOnlyAWholeNoticeGrants(t *testing.T) {
 		"single 6 1 5\np:a\nb\nwoken\nbatch 7 1500 3 4\np:ap:bc", "",
 		"no-keys 7 1500", "bad-fence x 1 3\np:a", "huge 99999999999999999999 1 3\np:a", "cut-short 7 1 4\np:a", "negative 7 1 -1\np:a",
 	} {
-		(&subscriber{layout: &s.layout, listener: &heard}).Message(message)
+		(&subscriber{layout: &s.layout}).notify(&heard, message)
 	}
 	want := []Notice{
 		{Token: "single", Fence: 6, Stamp: 1, Keys: []string{"a\nb"}}, {Token: "woken"},
@@ -40,7 +40,8 @@ func TestDeniedSubscriptionIsReportedOnceUntilItWorksAgain(t *testing.T) {
 	var heard recorder
 	store := &Store{}
 	store.layout.Store(newLayout("", someClient, false))
-	s, denial := &subscriber{layout: &store.layout, listener: &heard}, serverError("NOPERM No permissions to access a channel")
+	s, denial := &subscriber{layout: &store.layout}, serverError("NOPERM No permissions to access a channel")
+	s.attach(&heard)
 	if s.Refused(io.EOF) || heard.deaf != 0 {
 		t.Error("a broken connection passed for a denial")
 	}

@@ -46,6 +46,7 @@ func (r ReleaseRequest) keyByKey(c call, p Part) (ReleaseResult, error) {
 // releaseEachKey sends r, which has no receipt, for each key. No script can then both
 // free a key and keep the verdict, so the verdict comes first.
 func releaseEachKey(c call, r request[ReleaseResult], value Value, receipt Receipt, p Part) (ReleaseResult, error) {
+	c.unlist(value, p)
 	if receipt != (Receipt{}) {
 		gone, err := c.keepVerdict(receipt, value, p)
 		if err == nil {

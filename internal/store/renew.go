@@ -45,9 +45,11 @@ type renewRequest struct{ Claim }
 
 func (r renewRequest) task(p Part, _ string) transport.Task {
 	t := r.replicated(newTask(renewScript, p, string(r.Value), millis(r.TTL)))
-	t.Urgency = min(r.TTL/50, time.Second)
+	t.Urgency = urgencyOf(r.TTL)
 	return t
 }
+
+func urgencyOf(ttl time.Duration) time.Duration { return min(ttl/50, time.Second) }
 
 func (renewRequest) decode(d *decoder, reply any) ([]string, bool) { return d.keys(reply), true }
 

@@ -29,10 +29,26 @@ type call struct {
 	ctx    context.Context
 	by     time.Time
 	caller *context.Context // for hooks, in place of ctx
+	guard  Guard            // nil if a request that lacks a pass just fails
+	grants bool             // its verb needs a pass that allows grants
 }
 
 func (s *Store) call(ctx context.Context, by time.Time) call {
-	return call{store: s, ctx: ctx, by: by}
+	return call{store: s, ctx: ctx, by: by, guard: s.guard}
+}
+
+func (s *Store) grantingCall(ctx context.Context, by time.Time) call {
+	c := s.call(ctx, by)
+	c.grants = true
+	return c
+}
+
+// failureOf classifies an error from the transport.
+func (c call) failureOf(err error) error {
+	if code := errorCode(err); !c.store.conn.Clustered() && (code == "MOVED" || code == "ASK") {
+		return ErrClusterNode
+	}
+	return apartFromContexts(Classify(err))
 }
 
 // The lead arguments that lua/prelude.lua describes. They are never changed.
@@ -50,10 +66,7 @@ func (s *Store) leadArgs() []any {
 func resultOf[R any](c call, r request[R], d decoder, o transport.Outcome) (R, error) {
 	var none R
 	if o.Err != nil {
-		if code := errorCode(o.Err); !c.store.conn.Clustered() && (code == "MOVED" || code == "ASK") {
-			return none, ErrClusterNode
-		}
-		return none, apartFromContexts(Classify(o.Err))
+		return none, c.failureOf(o.Err)
 	}
 	result, wrote := r.decode(&d, o.Reply)
 	switch {

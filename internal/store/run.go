@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -36,42 +37,93 @@ type job[R any] struct {
 	verb verb[R]
 	part Part
 	sent func() // if set, called as it leaves
+
+	index int // among the jobs that were given to runJobs
 }
 
-// runJobs sends jobs together, and calls ended once for each before it returns. A job
-// that must go key by key has a goroutine of its own, so that it holds up no other.
+// verifications bounds how often a job is sent again after a look at the roll. It may
+// have to stake its slot, and then meet a primary that the client has not joined.
+const verifications = 4
+
+// runJobs sends jobs together, and calls ended once for each before it returns. Those that
+// the server refuses for want of a pass are sent again, once the guard has looked at the roll.
 func runJobs[R any](c call, jobs []job[R], ended func(i int, r R, err error) (goOn bool)) {
-	if len(jobs) == 0 {
-		return
+	for i := range jobs {
+		jobs[i].index = i
 	}
+	for round := 0; len(jobs) > 0; round++ {
+		refused, goOn := sendJobs(c, jobs, ended)
+		var errs []error
+		switch {
+		case len(refused) == 0:
+		case !goOn:
+			errs = slices.Repeat([]error{ErrWithdrawn}, len(refused))
+		case c.guard == nil || round == verifications:
+			errs = slices.Repeat([]error{errUnverified}, len(refused))
+		default:
+			if round > 0 { // it may have been redirected
+				c.store.refreshMap(c.ctx)
+			}
+			errs = c.guard.Verify(c.ctx, c.by, partsOf(refused), c.grants)
+		}
+
+		jobs = nil
+		for i, j := range refused {
+			if errs[i] == nil {
+				jobs = append(jobs, j)
+			} else {
+				ended(j.index, *new(R), errs[i])
+			}
+		}
+	}
+}
+
+func partsOf[R any](jobs []job[R]) (parts []Part) {
+	for _, j := range jobs {
+		parts = append(parts, j.part)
+	}
+	return parts
+}
+
+// sendJobs ends all but the jobs that were refused for want of a pass. One that must go
+// key by key has a goroutine of its own, so that it holds up no other.
+func sendJobs[R any](c call, jobs []job[R], ended func(i int, r R, err error) (goOn bool)) (refused []job[R], goOn bool) {
 	l := c.store.layout.Load()
 	tasks := make([]transport.Task, len(jobs))
 	for i := range jobs {
 		j, t := &jobs[i], &tasks[i]
 		names := l.names(j.part.Slot)
 		*t = j.verb.task(j.part, names.client)
-		t.LeadKeys, t.LeadArgs, t.Caller, t.Sent = names.helperKeys, c.store.leadArgs(), j.call.caller, j.sent
+		if t.LeadKeys == nil {
+			t.LeadKeys = names.helperKeys
+		}
+		t.LeadArgs, t.Caller, t.Sent = c.store.leadArgs(), j.call.caller, j.sent
 	}
 
-	var detours struct {
-		sync.WaitGroup
-		stop atomic.Bool
+	var detours sync.WaitGroup
+	var stop atomic.Bool
+	end := func(j *job[R], r R, err error) {
+		if !ended(j.index, r, err) {
+			stop.Store(true)
+		}
 	}
 	c.store.conn.Run(c.ctx, c.by, tasks, func(i int, o transport.Outcome) bool {
-		j := &jobs[i]
-		if !c.tooManyKeys(o.Err) {
+		switch j, refusal := &jobs[i], o.Err; {
+		case c.tooManyKeys(refusal):
+			detours.Go(func() {
+				r, err := j.detour(refusal)
+				end(j, r, err)
+			})
+		case o.Reply == unverified:
+			refused = append(refused, *j)
+		default:
 			r, err := resultOf(c, j.verb, decoder{part: j.part}, o)
-			return ended(i, r, err) && !detours.stop.Load()
+			end(j, r, err)
 		}
-		refusal := o.Err
-		detours.Go(func() {
-			if r, err := j.detour(refusal); !ended(i, r, err) {
-				detours.stop.Store(true)
-			}
-		})
-		return !detours.stop.Load()
+		return !stop.Load()
 	})
 	detours.Wait()
+	return refused, !stop.Load()
 }
 
 // tooManyKeys reports whether the server refused a script that it might run on one key.
@@ -83,6 +135,11 @@ func (c call) tooManyKeys(err error) bool {
 func (j *job[R]) detour(refusal error) (r R, err error) {
 	if errorCode(refusal) == "CROSSSLOT" && !j.call.store.conn.Clustered() {
 		if err := j.call.learnSlots(); err != nil {
+			return r, err
+		}
+	}
+	if c := j.call; c.grants && c.guard != nil { // a script that runs alone cannot see the seal
+		if err := c.guard.Verify(c.ctx, c.by, []Part{j.part}, true)[0]; err != nil {
 			return r, err
 		}
 	}

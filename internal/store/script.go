@@ -40,12 +40,14 @@ const (
 var luaFiles embed.FS
 
 func newScript(verb string, when stage) *transport.Script {
-	return &transport.Script{Source: Source(verb), SHA: SHA(verb), Order: int(when)}
+	return &transport.Script{Source: Source(verb), SHA: SHA(verb), Order: int(when), TakesPass: true}
 }
 
 // SHA returns the digest by which a verb's script is called.
-func SHA(verb string) string {
-	sum := sha1.Sum([]byte(Source(verb)))
+func SHA(verb string) string { return digest(Source(verb)) }
+
+func digest(source string) string {
+	sum := sha1.Sum([]byte(source))
 	return hex.EncodeToString(sum[:])
 }
 

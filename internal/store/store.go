@@ -2,7 +2,7 @@
 // Lua script for each verb, and the one table of Redis's errors. It holds no policy:
 // it never sends again what may have run, unless that is harmless, and callers decide how long to wait.
 //
-// Every verb but Renew blocks, and returns one result for each part, in order. It
+// Every verb blocks, and most return one result for each part, in order. It
 // returns at once when its context ends or the time by passes, where the zero time is
 // no limit. Parts that had no answer by then have an error, which is never a
 // context's. The context's values reach go-redis hooks.
@@ -14,7 +14,6 @@ package store
 import (
 	"context"
 	"iter"
-	"sync"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -32,7 +31,7 @@ type Store struct {
 	learning    chan struct{} // full while a caller learns the slots
 	lacksMSETEX atomic.Bool
 
-	listen     sync.Once
+	guard      Guard // nil unless Protect has been called
 	subscriber *subscriber
 }
 
@@ -44,6 +43,7 @@ func New(rdb redis.UniversalClient, prefix string) (*Store, error) {
 	}
 	s := &Store{conn: conn, learning: make(chan struct{}, 1)}
 	s.layout.Store(newLayout(prefix, newClientID(), conn.Clustered()))
+	s.subscriber = &subscriber{layout: &s.layout}
 	return s, nil
 }
 
@@ -57,7 +57,7 @@ func (s *Store) Split(keys []string) []Part { return s.layout.Load().split(keys)
 // It listens on the server that has key, which hands its keys only to clients that
 // do. Keys move, so a waiter calls it before each pause.
 func (s *Store) Listen(key string, l Listener) {
-	s.listen.Do(func() { s.subscriber = &subscriber{layout: &s.layout, listener: l} })
+	s.subscriber.attach(l)
 	layout := s.layout.Load()
 	s.conn.Subscribe(key, layout.names(layout.slotOf(layout.prefix+key)).channel, s.subscriber)
 }

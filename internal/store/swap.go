@@ -9,7 +9,7 @@ import (
 
 var swapScript = newScript("swap", keeping)
 
-// A SwapRequest puts the claim in Former's place, if it is not there yet.
+// A SwapRequest grants the claim the place of Former, a voucher's, if it is not there yet.
 type SwapRequest struct {
 	Claim
 	Former Value
@@ -29,7 +29,7 @@ func (r *SwapResult) fence() *int64 { return &r.Fence }
 
 // Swap passes keys from one token to another, without freeing them. It is safe to send twice.
 func (s *Store) Swap(ctx context.Context, by time.Time, r SwapRequest, parts []Part) []SwapResult {
-	c := s.call(ctx, by)
+	c := s.grantingCall(ctx, by)
 	return settleFences(c, r.Claim, run(c, r, parts, nil))
 }
 

@@ -35,7 +35,7 @@ func (r *TakeResult) fence() *int64 { return &r.Fence }
 // Take takes every key of each part, or none. Once one part is refused or fails,
 // those that have not left are withdrawn, since they would only have to be rolled back.
 func (s *Store) Take(ctx context.Context, by time.Time, r TakeRequest, parts []Part) []TakeResult {
-	c := s.call(ctx, by)
+	c := s.grantingCall(ctx, by)
 	results := run(c, r, parts, func(result *TakeResult) bool {
 		if result.withoutMSETEX {
 			s.lacksMSETEX.Store(true)

@@ -29,7 +29,7 @@ func (r *TakeSomeResult) fence() *int64 { return &r.Fence }
 
 // TakeSome takes what it can of each part. It joins no line.
 func (s *Store) TakeSome(ctx context.Context, by time.Time, r TakeSomeRequest, parts []Part) []TakeSomeResult {
-	c := s.call(ctx, by)
+	c := s.grantingCall(ctx, by)
 	return settleFences(c, r.Claim, run(c, r, parts, nil))
 }
 

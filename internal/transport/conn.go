@@ -7,6 +7,9 @@
 // if it is redirected (exchange.go). A trip borrows a socket (socket.go) from its node's
 // pool (pool.go), and late.go says when it is given up. A lone task skips the lane's
 // workers (direct.go).
+//
+// A script can be given a pass (pass.go), which shows that its connection leads to a
+// known life of the server (identity.go). A session (session.go) finds that out.
 package transport
 
 import (
@@ -23,6 +26,7 @@ type Conn struct {
 	rdb      redis.UniversalClient
 	prefix   string
 	topology topology
+	noPass   *PassArgs
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
@@ -35,10 +39,10 @@ func New(rdb redis.UniversalClient, prefix string) (*Conn, error) {
 	if err := check(rdb); err != nil {
 		return nil, err
 	}
-	c := &Conn{rdb: rdb, prefix: prefix}
+	c := &Conn{rdb: rdb, prefix: prefix, noPass: &PassArgs{"", ""}}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	via := &courier{ctx: c.ctx, prefix: prefix}
-	maker := nodeMaker{ctx: c.ctx, rdb: rdb, suspect: func() { c.topology.refresh() }, probe: via.probe, repeat: c.repeat}
+	maker := nodeMaker{ctx: c.ctx, rdb: rdb, noPass: c.noPass, suspect: func() { c.topology.refresh() }, probe: via.probe, repeat: c.repeat}
 	switch rdb := rdb.(type) {
 	case *redis.Client:
 		c.topology = single{maker.newNode(rdb, nil)}

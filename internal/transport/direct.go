@@ -26,6 +26,8 @@ func (d *dispatcher) runDirect(j *job, only *call, s *socket) {
 	n, runs := only.lane.id.node, pack(only.tasks)
 	n.supplyScripts(runs)
 	t := newTrip(runs, d.courier.prefix, false, n.readTimeout())
+	pass, _ := n.server.passes.argsFor(s)
+	t.present(pass)
 	t.interrupt = s.wire.interrupt
 	silence := n.watch.begin(t)
 	err := sendDirect(j, s, t)
@@ -79,7 +81,9 @@ func (n *node) borrowInterruptible() *socket {
 	if given.Limiter != nil || given.ReadTimeout < 0 || given.WriteTimeout < 0 || n.watch.usualTrip() >= directBelow {
 		return nil
 	}
-	return n.pool.takeIdle(func(s *socket) bool { return s.hookless.Load() && !n.pool.expired(s) && n.pool.trusted(s) })
+	return n.pool.takeIdle(func(s *socket) bool {
+		return s.hookless.Load() && !n.pool.expired(s) && n.pool.trusted(s) && n.server.passes.admit(s)
+	})
 }
 
 // sendDirect interrupts the wire when the job's time is up. No interruption comes after it has returned.

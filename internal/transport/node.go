@@ -44,9 +44,14 @@ func (n *node) roundTrip(t *trip) {
 			return n.notSent(err)
 		}
 		defer n.pool.giveBack(s)
+		pass, err := n.passFor(n.server.ctx, s)
+		if err != nil {
+			return err
+		}
 		if !t.awaited() { // as after a slow dial
 			return NotSent{ErrWithdrawn}
 		}
+		t.present(pass)
 		sent := time.Now()
 		err = s.roundTrip(ctx, t.cmds)
 		if err == nil || isReply(err) {
@@ -90,6 +95,7 @@ func (n *node) notSent(why error) error {
 type nodeMaker struct {
 	ctx     context.Context // ends at Close
 	rdb     redis.UniversalClient
+	noPass  *PassArgs
 	suspect func()
 	probe   func(key string) (answer bool)
 	repeat  func(*entry)
@@ -100,6 +106,7 @@ func (m nodeMaker) newNode(client *redis.Client, outerHooks func(sender) sender)
 		server: server{ctx: m.ctx, client: client, outerHooks: outerHooks, clientClosed: func() bool { return allClosed(m.rdb) }},
 		watch:  watch{ctx: m.ctx, suspect: m.suspect, probe: m.probe, repeat: m.repeat, struck: map[*Script]time.Duration{}},
 	}
+	n.server.passes.none = m.noPass
 	n.pool = pool{server: &n.server, watch: &n.watch, freed: make(chan *socket)}
 	return n
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -29,6 +30,8 @@ type pool struct {
 	idle    []*socket // the most recently used last
 	lent    int
 	retired bool // it keeps no idle socket
+
+	doubtedAt atomic.Pointer[time.Time] // see doubtOlder
 }
 
 type dialResult struct {
@@ -128,9 +131,19 @@ func (p *pool) expired(s *socket) bool {
 // trusted reports whether there is no doubt about s. One that has been idle since before a
 // late trip may have died with that trip's own, and such sockets are not tried one by one.
 func (p *pool) trusted(s *socket) bool {
+	if doubtedAt := p.doubtedAt.Load(); doubtedAt != nil && s.dialled.Before(*doubtedAt) {
+		return false
+	}
 	now := time.Now()
 	return now.Sub(s.idleSince) < maxIdleTime && !p.watch.lateSince(s.idleSince, now) &&
 		!p.server.superseded(s, now) && s.proof.holds(now)
+}
+
+// doubtOlder stops trusting the sockets that were dialled before then.
+func (p *pool) doubtOlder(then time.Time) {
+	if known := p.doubtedAt.Load(); known == nil || known.Before(then) {
+		p.doubtedAt.Store(&then)
+	}
 }
 
 // takeIdle lends the most recently used socket that suits, if there is one.

@@ -23,6 +23,7 @@ type run struct {
 	redirects  int
 
 	cmd            *redis.Cmd // of its latest trip
+	pass           []any      // the place in cmd for its pass, if it takes one
 	reply          any
 	err, shortfall error
 }
@@ -68,7 +69,7 @@ func (r *run) args(prefix string) []any {
 		}
 	}
 
-	args := make([]any, scriptHead, scriptHead+keys+others)
+	args := make([]any, scriptHead, scriptHead+keys+others+len(PassArgs{}))
 	args[0], args[1], args[2] = "evalsha", lead.Script.SHA, int64(keys)
 	if r.withSource {
 		args[0], args[1] = "eval", lead.Script.Source
@@ -85,6 +86,10 @@ func (r *run) args(prefix string) []any {
 		}
 	}
 	args = append(args, lead.LeadArgs...)
+	if lead.Script.TakesPass {
+		r.pass = args[len(args) : len(args)+len(PassArgs{})]
+		args = append(args, "", "")
+	}
 	for _, t := range r.tasks {
 		args = append(args, t.Args...)
 	}

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -25,6 +26,7 @@ type server struct {
 	clientClosed func() bool
 	relocation   relocation
 	sentinel     sentinel
+	passes       passes
 }
 
 // A socket is one connection, with a private go-redis client that speaks over it.
@@ -38,6 +40,7 @@ type socket struct {
 
 	hello     helloHook
 	connected bool // the handshake is complete
+	evidence  evidence
 
 	hooked   sender // send, within the application's hooks
 	used     atomic.Bool
@@ -55,7 +58,12 @@ func (v *server) open(ctx context.Context) (*socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.greet(ctx, v.client.Options()); err != nil {
+	stopWatching := context.AfterFunc(ctx, s.wire.hangUp)
+	err = s.greet(ctx, v.client.Options(), v.passes.greeting(s))
+	if !stopWatching() {
+		err = cmp.Or(err, errBroken)
+	}
+	if err != nil {
 		if s.proof != nil && redis.IsMaxClientsError(err) {
 			v.sentinel.refusal.Store(s.proof)
 		}
@@ -127,7 +135,7 @@ func onlyOnce(conn net.Conn) func(context.Context, string, string) (net.Conn, er
 
 // greet has go-redis make its handshake, which it does before the first command. To cost
 // no round trip of its own, that command is the one with which the handshake would end.
-func (s *socket) greet(ctx context.Context, given *redis.Options) error {
+func (s *socket) greet(ctx context.Context, given *redis.Options, x examination) error {
 	greeting := s.conn.Pipeline()
 	if given.DisableIdentity || given.DisableIndentity { //nolint:staticcheck // an application may still set the misspelt one
 		greeting.Ping(ctx)
@@ -135,7 +143,8 @@ func (s *socket) greet(ctx context.Context, given *redis.Options) error {
 		greeting.ClientSetInfo(ctx, redis.WithLibraryName(given.IdentitySuffix))
 		greeting.ClientSetInfo(ctx, redis.WithLibraryVersion(redis.Version()))
 	}
-	_, err := greeting.Exec(ctx)
+	err := pipelined(ctx, greeting, x.commands())
+	_ = s.evidence.learn(x) // what it has not shown, it is asked again
 	switch {
 	case redis.IsMaxClientsError(s.hello.err): // go-redis goes on, and reports the hang-up that follows
 		return s.hello.err

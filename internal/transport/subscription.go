@@ -23,7 +23,7 @@ type Subscriber interface {
 	// Live follows each confirmation, also after a reconnect. What was published on
 	// channel until now may have been missed.
 	Live(channel string)
-	Message(payload string)
+	Message(channel, payload string)
 	// Refused is given each failure, and reports whether it will last.
 	Refused(error) (lasting bool)
 }
@@ -134,7 +134,7 @@ func (sub *subscription) listen(ctx context.Context, s *socket, pubsub *redis.Pu
 			sub.pause = firstReconnect
 			sub.subscriber.Live(received.Channel)
 		case *redis.Message:
-			sub.subscriber.Message(received.Payload)
+			sub.subscriber.Message(received.Channel, received.Payload)
 		}
 		if sub.node.server.superseded(s, time.Now()) {
 			return nil

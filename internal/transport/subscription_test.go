@@ -14,10 +14,10 @@ type subscriber struct {
 	heard []string
 }
 
-func (s *subscriber) Live(channel string) { s.Message("live " + channel) }
+func (s *subscriber) Live(channel string) { s.Message(channel, "live "+channel) }
 func (s *subscriber) Refused(error) bool  { return s.lasting }
 
-func (s *subscriber) Message(payload string) {
+func (s *subscriber) Message(_, payload string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.heard = append(s.heard, payload)

@@ -12,7 +12,8 @@ import (
 // tasks. It returns one reply for each task.
 type Script struct {
 	Source, SHA string
-	Order       int // of runs that share a round trip, the lower goes first
+	Order       int  // of runs that share a round trip, the lower goes first
+	TakesPass   bool // [PassArgs] follow its lead arguments
 }
 
 // A Task is one piece of work for a script, on keys in one slot. An argument is

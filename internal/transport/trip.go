@@ -47,6 +47,13 @@ func (t *trip) add(args ...any) *redis.Cmd {
 	return cmd
 }
 
+// present gives the runs their connection's pass.
+func (t *trip) present(pass PassArgs) {
+	for _, r := range t.runs {
+		copy(r.pass, pass[:])
+	}
+}
+
 // replicaWait goes by the most patient task, so that none falls short because its
 // neighbour was in a hurry.
 func replicaWait(runs []*run, readTimeout time.Duration) (limit time.Duration) {

@@ -10,7 +10,7 @@ import (
 // This is the only file that knows the scripts' arguments.
 
 const (
-	leadKeys, leadArgs = 4, 1
+	leadKeys, leadArgs = 6, 3
 	tokenLength        = 36
 )
 
@@ -26,6 +26,7 @@ var forms = map[string]form{
 	"confirm": {about: renewal, args: 3},
 	"release": {about: release, args: 5},
 	"retire":  {about: release, args: 5},
+	"handoff": {about: release, args: 3, subject: 2},
 	"swap":    {about: release, args: 3, subject: 2},
 }
 

@@ -34,3 +34,10 @@ local function saveFence()
     call('SET', FENCE, digits(lastFence))
   end
 end
+
+-- Must come before any fence is drawn.
+local function raiseFence(fence)
+  if (tonumber(call('GET', FENCE)) or 0) < fence then
+    call('SET', FENCE, digits(fence))
+  end
+end

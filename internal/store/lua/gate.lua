@@ -11,7 +11,7 @@ end
 -- Reports whether anyone may wait for one of KEYS[first..last]. A run of one key asks
 -- for its line at once, so that waiters for other keys cost it nothing.
 local function contested(first, last)
-  if #KEYS == 5 then
+  if #KEYS == 7 then
     local allowed, lined = pcall(call, 'EXISTS', GATE .. ':' .. KEYS[first])
     if allowed then
       gateOpen = lined ~= 0 or gateOpen

@@ -49,6 +49,19 @@ local function extend(mine, value, ms, successor)
       if successor then
         call('SET', key, successor, 'PX', ms)
       end
+      noteLock(key, successor or value, ms)
     end
   end
+end
+
+-- Gives value the place of former on KEYS[first..last], where it does not have that yet.
+-- Returns what own does of value afterwards.
+local function swapKeys(first, last, value, ms, former)
+  local unswapped = own(first, last, former)
+  extend(unswapped, former, ms, value)
+  local mine, missing = own(first, last, value)
+  if not missing[1] then
+    extend(mine, value, ms) -- an earlier request may have swapped them
+  end
+  return mine, missing
 end

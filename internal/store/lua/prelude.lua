@@ -1,9 +1,9 @@
 -- Every script begins here. One run of it serves any number of tasks, and
 -- returns a reply for each.
 --
--- KEYS are the slot's four helper keys, and then each task's keys. ARGV is the
--- command that writes a batch, and then for each task its number of keys and the
--- verb's own arguments.
+-- KEYS are the slot's six helper keys, and then each task's keys. ARGV is the
+-- command that writes a batch, the two parts of a pass, and then for each task its
+-- number of keys and the verb's own arguments.
 --
 -- Defining a function costs a good part of what a command does. So a file that most
 -- runs have no use for is a table, such as lines, that is nil until openLines builds it.
@@ -17,14 +17,17 @@ end
 
 -- ABSENT never exists. Redis refuses a script that names a missing key in a
 -- half-moved slot, where the keys that it does not name are unsafe.
-local FENCE, GATE, ABSENT, RECEIPTS = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local FENCE, GATE, ABSENT, RECEIPTS, SEAL, LEDGER = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 
 -- There a task has one key, and runs alone: with no helper keys, and so no lines.
 local ALONE = #KEYS == 1
 
 -- Where the next task begins.
-local nextKey, nextArg = ALONE and 1 or 5, 2
+local nextKey, nextArg = ALONE and 1 or 7, 4
 local replies = {}
+
+-- Set by ledger.lua, if the script has that file and the slot needs it.
+local ledger
 
 -- Concatenation rounds a time in microseconds, and so does %d on a 32-bit server.
 local function digits(n)

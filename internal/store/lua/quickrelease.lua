@@ -15,7 +15,7 @@ local function deleteWhole(first, last, value)
   return call('DEL', unpack(KEYS, first, last))
 end
 
-while ARGV[nextArg] do
+while not LEDGERED and ARGV[nextArg] do
   local last = ARGV[nextArg] == '1' and nextKey or nextKey + ARGV[nextArg] - 1
   local value, placeText, box, serial = ARGV[nextArg + 1], ARGV[nextArg + 3], ARGV[nextArg + 4], ARGV[nextArg + 5]
   local shared = string.find(value, '\n', 1, true)

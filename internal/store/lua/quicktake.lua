@@ -18,7 +18,8 @@ local function hasTicket(placeText)
   return placeText ~= '' and string.byte(placeText) ~= 48 -- '0'
 end
 
-while ARGV[nextArg] do
+local quickly = not LEDGERED and not ALONE and (SEALED == '' or call('GET', SEAL) == SEALED)
+while quickly and ARGV[nextArg] do
   local last = ARGV[nextArg] == '1' and nextKey or nextKey + ARGV[nextArg] - 1
   local value, ms, unfinishedMs, placeText = ARGV[nextArg + 1], ARGV[nextArg + 2], ARGV[nextArg + 3], ARGV[nextArg + 4]
   local shared = string.find(value, '\n', 1, true)

@@ -7,6 +7,11 @@
 
 local unsavedReceipts = {}
 
+local function keptVerdict(box, serial)
+  local kept = (tonumber(redis.pcall('ZSCORE', RECEIPTS, box)) or 0) - tonumber(serial)
+  return kept >= 0 and kept < RECEIPT_STEP and kept
+end
+
 -- Returns the verdict that stands.
 local function firstVerdict(box, serial, verdict)
   if box == '0' then
@@ -14,8 +19,8 @@ local function firstVerdict(box, serial, verdict)
   end
   local score = serial
   if verdict ~= 0 then
-    local kept = (tonumber(redis.pcall('ZSCORE', RECEIPTS, box)) or 0) - tonumber(serial)
-    if kept >= 0 and kept < RECEIPT_STEP then
+    local kept = keptVerdict(box, serial)
+    if kept then
       return kept
     end
     score = digits(tonumber(serial) + verdict)

@@ -11,6 +11,10 @@ local function openServing()
 
   local handOverBudget = 300 -- bounds how long one run takes
 
+  local function canHandTo(entry)
+    return mayGrant() and notices.subscribed(entry)
+  end
+
   -- Grants keys to a waiter, for its whole TTL. The notice names them, so that a
   -- client whose waiter has gone can give them back.
   local function handOver(keys, entry, stamp)
@@ -65,10 +69,13 @@ local function openServing()
   -- whether the next in line may have a turn too.
   local function serveBatch(key, entry, ticket, presence, text)
     local batch = readBatch(text)
+    if ledger then
+      ledger.consult(batch.keys, 1, #batch.keys)
+    end
     local reserves = batch.moves == 0 -- it stands in the lines of all its keys
     local blocker = obstacle(batch.keys, ticket, lines.valueOf(entry))
     if not blocker then
-      if not notices.subscribed(entry) then
+      if not canHandTo(entry) then
         notices.wake(entry)
         return false
       end
@@ -114,7 +121,7 @@ local function openServing()
       end
 
       local service, nextHasTurn = lines.serviceOf(entry), false
-      if handOverBudget > 0 and service == HAND_KEY and notices.subscribed(entry) then
+      if handOverBudget > 0 and service == HAND_KEY and canHandTo(entry) then
         handOverBudget = handOverBudget - 1
         handOver({key}, entry, text)
         lines.exit(key, entry)

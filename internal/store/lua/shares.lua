@@ -100,6 +100,7 @@ local function openShares()
       call('PEXPIRE', key, digits(math.max(ms, left)))
     end
     call('SET', key, text, 'PX', digits(ms))
+    noteLock(key, text, ms)
     group.last, group.changed = last, false
   end
 
@@ -109,6 +110,10 @@ local function openShares()
     remove(group, token)
     add(group, memberLine(token, limit, expiry, owner), token, tonumber(limit), expiry)
     group.changed = true
+  end
+
+  function shares.isGroup(key)
+    return groupAt(key) ~= nil
   end
 
   function shares.has(key, value)
@@ -160,8 +165,15 @@ local function openShares()
     elseif group.count == 0 then
       groups[key] = nil
       call('DEL', key)
+      noteFree(key)
     end
     return true
+  end
+
+  -- Deletes key, whoever has it.
+  function shares.discard(key)
+    groups[key] = nil
+    call('DEL', key)
   end
 
   -- Adds key's members to found, as holders.lua describes them, until it has limit.

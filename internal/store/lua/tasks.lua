@@ -6,6 +6,9 @@ local STRIDE = 32
 local function runTasks(verb, argCount)
   while ARGV[nextArg] do
     local last = nextKey + ARGV[nextArg] - 1
+    if ledger then
+      ledger.consult(KEYS, nextKey, last)
+    end
     replies[#replies + 1] = verb(nextKey, last, unpack(ARGV, nextArg + 1, nextArg + argCount))
     nextKey, nextArg = last + 1, nextArg + argCount + 1
   end

@@ -25,6 +25,7 @@ func newMachine() *machine {
 		"pcall":              returning(func(l *lua.LState) lua.LValue { return m.toLua(m.command(l)) }),
 		"error_reply":        returning(func(l *lua.LState) lua.LValue { return m.toLua(Error(l.CheckString(1))) }),
 		"status_reply":       returning(func(l *lua.LState) lua.LValue { return m.toLua(status(l.CheckString(1))) }),
+		"sha1hex":            returning(func(l *lua.LState) lua.LValue { return lua.LString(digest(l.CheckString(1))) }),
 		"replicate_commands": returning(func(*lua.LState) lua.LValue { return lua.LTrue }),
 	}))
 	refuse := state.NewFunction(func(l *lua.LState) int {

@@ -65,10 +65,13 @@ func (s *Server) script(args []string) any {
 	return errSyntax
 }
 
+func digest(text string) string {
+	sum := sha1.Sum([]byte(text))
+	return hex.EncodeToString(sum[:])
+}
+
 func (s *Server) load(source string) (script, error) {
-	sum := sha1.Sum([]byte(source))
-	sha := hex.EncodeToString(sum[:])
-	runs := source
+	sha, runs := digest(source), source
 	if s.config.Rewrite != nil {
 		runs = s.config.Rewrite(source)
 	}

@@ -116,18 +116,6 @@ func zrem(z *sortedSet, names []string) any {
 	return n
 }
 
-func zrange(z *sortedSet, args []string) any {
-	withScores := len(args) == 3 && strings.EqualFold(args[2], "WITHSCORES")
-	if len(args) > 2 && !withScores {
-		return errSyntax
-	}
-	from, to, err := indexRange(args[0], args[1], len(z.members))
-	if err != nil {
-		return err
-	}
-	return list(z.members[from:to], withScores)
-}
-
 func list(members []member, withScores bool) []any {
 	reply := make([]any, 0, len(members))
 	for _, m := range members {

@@ -136,14 +136,21 @@ func (n *Node) kill() {
 // Restart kills the server if it is running, and starts it on the same port
 // with no data. A node of a cluster or a Sentinel set keeps its last role.
 func (n *Node) Restart() error {
+	// A replica writes this file when it syncs, even with saving off.
+	return n.restart(func() error { return os.Remove(filepath.Join(n.dir, "dump.rdb")) })
+}
+
+// RestartFromSnapshot is Restart with the data of the last SAVE.
+func (n *Node) RestartFromSnapshot() error { return n.restart(func() error { return nil }) }
+
+func (n *Node) restart(whileDown func() error) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
 		return errors.New("redisserver: node is closed")
 	}
 	n.kill()
-	// A replica writes this file when it syncs, even with saving off.
-	err := os.Remove(filepath.Join(n.dir, "dump.rdb"))
+	err := whileDown()
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		err = retryTakenPort(func() (err error) {
 			n.process, err = startProcess(n.dir, n.argv)

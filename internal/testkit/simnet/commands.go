@@ -23,6 +23,8 @@ func (c *conn) answer(args []string) any {
 	switch strings.ToLower(args[0]) {
 	case "hello", "client": // so go-redis speaks RESP2
 		return memredis.Error("ERR unknown command '" + args[0] + "'")
+	case "info":
+		return c.node.info(args[1])
 	case "command":
 		return []any{} // go-redis then takes the first argument for the key
 	case "cluster":
@@ -56,6 +58,20 @@ func (c *conn) runOnData(args []string) any {
 		c.replicated = node.arrivals[after-1]
 	}
 	return reply
+}
+
+// info has only the fields that a client reads.
+func (n *Node) info(section string) any {
+	config := &n.network.config
+	switch {
+	case config.DenyInfo:
+		return memredis.Error("NOPERM this user has no permissions to run the 'info' command")
+	case section == "replication":
+		return fmt.Sprintf("role:master\r\nconnected_slaves:1\r\nmaster_replid:%s-%d\r\n", n.addr, n.lives)
+	case config.Eviction == "":
+		return "maxmemory:0\r\nmaxmemory_policy:noeviction\r\n"
+	}
+	return "maxmemory:1000000\r\nmaxmemory_policy:" + config.Eviction + "\r\n"
 }
 
 // awaitReplica is WAIT. After no write it succeeds at once, as on Redis 8.8 and Valkey.

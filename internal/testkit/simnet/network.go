@@ -36,8 +36,10 @@ type Config struct {
 	Jitter         time.Duration // the most by which a packet is quicker or slower
 	ReplicaLatency time.Duration // one way, from a primary to its replica; Latency if zero
 
-	MSetEx  bool                       // the nodes have MSETEX
-	Rewrite func(source string) string // see memredis.Config
+	MSetEx   bool                       // the nodes have MSETEX
+	DenyInfo bool                       // as for a user with -@dangerous
+	Eviction string                     // the maxmemory-policy that INFO reports; empty for a node with no limit
+	Rewrite  func(source string) string // see memredis.Config
 
 	// These must not call the Network.
 	OnChange  func(Change)               // for each change to a string key, but for its running out

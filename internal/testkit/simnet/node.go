@@ -16,6 +16,7 @@ type Node struct {
 	// The Network's mutex guards these.
 	clock        Clock
 	primary      *memredis.Server
+	lives        int   // how often the primary has been replaced
 	cause        Cause // of the changes being made
 	writes       []memredis.Write
 	arrivals     []time.Time // of each write, at the replica
@@ -119,6 +120,7 @@ func (n *Node) replace(down time.Duration, cause Cause, survives func(arrival ti
 		kept++
 	}
 	old := n.primary
+	n.lives++
 	n.writes, n.arrivals, n.primary = n.writes[:kept], n.arrivals[:kept], n.newServer()
 	n.primary.Apply(n.writes)
 	n.stalledUntil, n.downUntil = time.Time{}, later(n.downUntil, time.Now().Add(down))

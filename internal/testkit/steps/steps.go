@@ -147,7 +147,7 @@ func WantErr(t testing.TB, err error, want ...error) {
 		t.Fatalf("got no error, want %v", want)
 	}
 	causes := []error{lease.ErrBusy, lease.ErrLost, lease.ErrMaxHold, lease.ErrReleased, lease.ErrUnavailable,
-		lease.ErrNested, lease.ErrDeadlock, lease.ErrInvalid, lease.ErrClosed, context.Canceled, context.DeadlineExceeded}
+		lease.ErrEvicting, lease.ErrNested, lease.ErrDeadlock, lease.ErrInvalid, lease.ErrClosed, context.Canceled, context.DeadlineExceeded}
 	for _, cause := range append(causes, want...) {
 		if got := errors.Is(err, cause); got != slices.Contains(want, cause) {
 			t.Fatalf("errors.Is(%q, %q) = %v", err, cause, got)

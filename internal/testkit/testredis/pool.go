@@ -44,7 +44,7 @@ func (p *pool) borrow(t testing.TB) *Server {
 		defer p.mu.Unlock()
 		p.idle = append(p.idle, c)
 	})
-	return clusterServer(c.Cluster)
+	return prepared(t, clusterServer(c.Cluster))
 }
 
 func (p *pool) take() *pooled {

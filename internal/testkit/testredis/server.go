@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/leasehold/leasehold/internal/embedded"
+	"github.com/leasehold/leasehold/internal/newserver"
 	"github.com/leasehold/leasehold/internal/testkit/faultproxy"
 	"github.com/leasehold/leasehold/internal/testkit/redisserver"
 	"github.com/leasehold/leasehold/internal/testkit/simnet"
@@ -110,6 +111,14 @@ func (s *Server) Client(t testing.TB, tweaks ...func(*redis.UniversalOptions)) r
 	rdb := redis.NewUniversalClient(options)
 	t.Cleanup(func() { rdb.Close() })
 	return rdb
+}
+
+// Prepare spares the first call under prefix its wait. Every Server is prepared for the default one.
+func (s *Server) Prepare(t testing.TB, prefix string) {
+	t.Helper()
+	rdb := s.Client(t)
+	defer rdb.Close()
+	must(t, newserver.Prepare(t.Context(), rdb, prefix))
 }
 
 // Proxied is Client with all its connections, to every node, going through a new proxy.

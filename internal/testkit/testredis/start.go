@@ -7,11 +7,12 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/leasehold/leasehold/internal/embedded"
+	"github.com/leasehold/leasehold/internal/store"
 	"github.com/leasehold/leasehold/internal/testkit/redisserver"
 )
 
 // Each marks t as parallel, and runs f in the parallel subtests "miniredis",
-// "redis" and "cluster", each with an empty server to itself. The cluster goes
+// "redis" and "cluster", each with a server to itself. The cluster goes
 // to a later test afterwards: to break one, use NewCluster.
 func Each(t *testing.T, f func(t *testing.T, s *Server)) {
 	EachOf(t, []Kind{Miniredis, Redis, Cluster}, f)
@@ -63,6 +64,7 @@ func EachOf(t *testing.T, kinds []Kind, f func(t *testing.T, s *Server)) {
 			case OneSlot:
 				s := Real(t)
 				s.Kind = kind
+				s.Prepare(t, store.DefaultPrefix) // its roll is in another slot
 				f(t, s)
 			case Cluster:
 				f(t, clusters.borrow(t))
@@ -96,7 +98,7 @@ func Real(t testing.TB, args ...string) *Server {
 	node, err := redisserver.Start(args...)
 	must(t, err)
 	t.Cleanup(node.Close)
-	return nodeServer(node)
+	return prepared(t, nodeServer(node))
 }
 
 // NewReplicated starts a primary with n replicas, which the test may break.
@@ -107,7 +109,7 @@ func NewReplicated(t testing.TB, n int) (*Server, *redisserver.Replicated) {
 	set, err := redisserver.StartReplicated(n)
 	must(t, err)
 	t.Cleanup(set.Close)
-	return nodeServer(set.Primary), set
+	return prepared(t, nodeServer(set.Primary)), set
 }
 
 // NewCluster starts a cluster that the test may break.
@@ -117,7 +119,7 @@ func NewCluster(t testing.TB, replicasEach int) (*Server, *redisserver.Cluster) 
 	cluster, err := redisserver.StartCluster(replicasEach)
 	must(t, err)
 	t.Cleanup(cluster.Close)
-	return clusterServer(cluster), cluster
+	return prepared(t, clusterServer(cluster)), cluster
 }
 
 // NewSentinel starts a Sentinel set that the test may break.
@@ -127,12 +129,18 @@ func NewSentinel(t testing.TB) (*Server, *redisserver.Sentinel) {
 	set, err := redisserver.StartSentinel()
 	must(t, err)
 	t.Cleanup(set.Close)
-	return &Server{
+	return prepared(t, &Server{
 		Kind:       Sentinel,
 		addrs:      set.Addrs(),
 		masterName: set.Name(),
 		primaries:  func() []*redis.Client { return admins(set.Primary()) },
-	}, set
+	}), set
+}
+
+func prepared(t testing.TB, s *Server) *Server {
+	t.Helper()
+	s.Prepare(t, store.DefaultPrefix)
+	return s
 }
 
 func nodeServer(node *redisserver.Node) *Server {

@@ -37,5 +37,5 @@ func startVirtual(t testing.TB, kind Kind) *Server {
 		t.Cleanup(func() { admin.Close() })
 		admins = append(admins, admin)
 	}
-	return &Server{Kind: kind, addrs: network.Addrs(), inMemory: link, primaries: func() []*redis.Client { return admins }}
+	return prepared(t, &Server{Kind: kind, addrs: network.Addrs(), inMemory: link, primaries: func() []*redis.Client { return admins }})
 }

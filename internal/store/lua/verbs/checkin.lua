@@ -1,4 +1,4 @@
--- Needs: tasks fence gate write shares holders admit lines notices serve place
+-- Needs: pass tasks fence seal ledger gate write shares holders admit lines notices serve place
 --
 -- Joins the keys' lines for lifeMs, and names a holder that is in the way. A waiter
 -- for any of the keys is told of one only if all are held or reserved. The reply is
@@ -24,6 +24,9 @@ local function blockerOfAny(first, last, place)
 end
 
 local function checkIn(first, last, value, lifeMs, placeText)
+  if not mayGrant() then
+    return UNVERIFIED
+  end
   local place, inLine = openPlaces().read(placeText, value), places.allowed()
   if inLine then
     places.join(first, last, place, lifeMs, place.stamp)
@@ -43,6 +46,7 @@ end
 
 runTasks(checkIn, 3)
 saveShares()
+saveLedger()
 saveFence()
 publishNotices()
 return replies

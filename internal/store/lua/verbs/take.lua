@@ -1,4 +1,4 @@
--- Needs: fence gate write quicktake tasks shares holders admit lines notices serve place keys
+-- Needs: pass fence gate write quicktake tasks seal ledger shares holders admit lines notices serve place keys
 --
 -- Takes every key or none. With unfinishedMs, it marks the attempt for that long
 -- as one that may yet be rolled back. The reply is one of:
@@ -111,6 +111,9 @@ local function standBatch(first, last, place, found)
 end
 
 local function take(first, last, value, ms, unfinishedMs, placeText)
+  if not mayGrant() then
+    return UNVERIFIED
+  end
   local place = (hasTicket(placeText) or contested(first, last)) and openPlaces().read(placeText, value)
   local granted, reserved = tryToGrant(first, last, value, ms, unfinishedMs, place)
   if granted then
@@ -139,6 +142,7 @@ end
 
 runTasks(take, 4)
 saveShares()
+saveLedger()
 saveFence()
 publishNotices()
 return replies

@@ -1,4 +1,4 @@
--- Needs: tasks fence gate write shares holders admit lines notices serve place keys
+-- Needs: pass tasks fence seal ledger gate write shares holders admit lines notices serve place keys
 --
 -- Takes the first keys that are available, up to limit. The reply is {fence, positions
 -- taken, holders}, with holders only if it took none. A task that runs alone gets no fence.
@@ -31,6 +31,9 @@ local function takeAvailable(first, last, value, ms, limit, placeText)
 end
 
 local function takeSome(first, last, value, ms, limit, placeText)
+  if not mayGrant() then
+    return UNVERIFIED
+  end
   local taken, reserved = takeAvailable(first, last, value, ms, tonumber(limit), placeText)
   if taken[1] then
     return {ALONE and 0 or drawFence(), taken, {}}
@@ -43,6 +46,7 @@ end
 
 runTasks(takeSome, 4)
 saveShares()
+saveLedger()
 saveFence()
 publishNotices()
 return replies

@@ -1,0 +1,19 @@
+package store
+
+import (
+	"github.com/leasehold/leasehold/internal/transport"
+)
+
+var unlistScript = newScript("unlist", freeing)
+
+// unlist comes before keys are freed one by one, where no script sees the ledger. Its copies
+// would lock them again once the slot had moved. If it fails, they do so for a TTL at most.
+func (c call) unlist(value Value, p Part) {
+	l := c.store.layout.Load()
+	tasks := make([]transport.Task, len(p.Keys))
+	for i, key := range p.Keys {
+		lock := l.prefix + key
+		tasks[i] = c.taskAlone(newTask(unlistScript, l.ledgerPart(l.slotOf(lock)), lock, value.Token()))
+	}
+	c.store.conn.Run(c.ctx, c.by, tasks, func(int, transport.Outcome) bool { return true })
+}

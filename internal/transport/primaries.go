@@ -1,0 +1,43 @@
+package transport
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// PrimaryOf returns the primary that has key. It blocks only until there is a slot map.
+func (c *Conn) PrimaryOf(ctx context.Context, key string) (Primary, error) {
+	if !c.topology.loaded() {
+		if _, err := interruptibly(ctx, func() (struct{}, error) { return struct{}{}, c.topology.load() }, nil); err != nil {
+			return Primary{}, NotSent{err}
+		}
+	}
+	n, err := c.topology.nodeFor(c.prefix + key)
+	if err != nil {
+		c.topology.refresh()
+		return Primary{}, NotSent{err}
+	}
+	return Primary{n}, nil
+}
+
+// Addr is as the application's client has it.
+func (p Primary) Addr() string { return p.node.server.client.Options().Addr }
+
+// Survey fetches a cluster's slot map, and counts its primaries, some of which may have
+// no slot. If no node answers, it goes by the map that it has. It fails when ctx ends.
+func (c *Conn) Survey(ctx context.Context) (primaries int, err error) {
+	rdb, clustered := c.rdb.(*redis.ClusterClient)
+	if !clustered {
+		return 1, nil
+	}
+	return interruptibly(ctx, func() (int, error) {
+		var count atomic.Int64
+		err := rdb.ForEachMaster(c.ctx, func(context.Context, *redis.Client) error {
+			count.Add(1)
+			return nil
+		})
+		return int(count.Load()), err
+	}, nil)
+}
