@@ -41,6 +41,7 @@ func (r *roll) visitUntilAnswered() *visit {
 	ctx, cancel := context.WithCancel(m.ctx)
 	defer cancel()
 	ended := make(chan *visit)
+	r.poked.clear()
 	first, patience := r.send(ctx, ended)
 	var later []*visit
 	silence := time.NewTicker(patience)
@@ -70,7 +71,6 @@ func (r *roll) send(ctx context.Context, ended chan<- *visit) (v *visit, patienc
 	m := r.member
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	r.poked.clear()
 	r.sent++
 	v = &visit{VisitRequest: r.nextRequest(time.Now()), serial: r.sent}
 	ctx, v.cancel = context.WithCancel(ctx)
@@ -81,7 +81,7 @@ func (r *roll) send(ctx context.Context, ended chan<- *visit) (v *visit, patienc
 		case <-ctx.Done():
 		}
 	}()
-	return v, max(beat, redialTrips*r.seen.RoundTrip)
+	return v, max(beat, redialTrips*r.roundTrip)
 }
 
 func (r *roll) retire() {

@@ -35,7 +35,7 @@ func (r *roll) pause() *Pause {
 	if r.recoveryOver == nil {
 		r.recoveryOver = make(chan struct{})
 	}
-	usual := r.seen.Sent.Add(r.seen.Recovery.Least + beat + redialTrips*r.seen.RoundTrip)
+	usual := r.seen.Sent.Add(r.seen.Recovery.Least + beat + redialTrips*r.roundTrip)
 	return &Pause{Over: r.recoveryOver, Usual: usual, roll: r, awaited: r.seen.Recovery.Awaited}
 }
 

@@ -176,7 +176,7 @@ func (m *Member) Leave(ctx context.Context) {
 	m.closing, m.term, m.ready = true, 0, false
 	for _, r := range m.rolls {
 		if !r.listedUntil.IsZero() {
-			leaving, slowest = append(leaving, r), max(slowest, r.seen.RoundTrip)
+			leaving, slowest = append(leaving, r), max(slowest, r.roundTrip)
 			r.poked.raise()
 		}
 	}

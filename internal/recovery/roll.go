@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -23,6 +24,7 @@ type roll struct {
 
 	seen        store.Roll    // by the last visit that succeeded
 	term        time.Duration // as that left it
+	roundTrip   time.Duration // the lesser of the last two, so that one stall does not count
 	examinedAt  time.Time
 	listedUntil time.Time      // until when the roll may have the client
 	known       []store.Member // others, as they were before any loss,
@@ -40,7 +42,7 @@ type roll struct {
 func (r *roll) behind() bool { return r.caughtUp != r.seen.Era }
 
 func (r *roll) passEnds() time.Time {
-	return r.seen.Sent.Add(min(passLife+redialTrips*r.seen.RoundTrip, mostPassLife))
+	return r.seen.Sent.Add(min(passLife+redialTrips*r.roundTrip, mostPassLife))
 }
 
 func (r *roll) nextRequest(now time.Time) store.VisitRequest {
@@ -49,7 +51,7 @@ func (r *roll) nextRequest(now time.Time) store.VisitRequest {
 	joins := term > 0 && (term > r.term || now.After(r.passEnds()))
 	request := store.VisitRequest{
 		Name: m.name, Term: term, Fence: m.fence.Load(), Last: r.seen, Reclaimed: !r.behind(),
-		Shortest: shortest + redialTrips*r.seen.RoundTrip, Grace: m.grace,
+		Shortest: shortest + redialTrips*r.roundTrip, Grace: m.grace,
 		Thorough:  joins || r.seen.Eviction.Unsafe() || now.Sub(r.examinedAt) >= examineEvery,
 		Replicate: joins && term > shortest, // any recovery outlasts a shorter one
 	}
@@ -95,13 +97,16 @@ func (r *roll) noteFound(v *visit) {
 	last := r.seen
 	last.WithdrawPassBefore(v.found)
 	r.seen, r.term = v.found, v.Term
+	r.roundTrip = min(v.found.RoundTrip, cmp.Or(last.RoundTrip, v.found.RoundTrip))
 	if v.Thorough {
 		r.examinedAt = v.found.Sent
 	}
 	if v.Term == 0 && v.serial == r.sent {
 		r.listedUntil = time.Time{}
 	}
-	if v.found.Recovery == nil {
+	if v.Term == 0 {
+		r.known = nil
+	} else if v.found.Recovery == nil {
 		r.known = slices.DeleteFunc(v.found.Members, func(other store.Member) bool { return other.Name == v.Name })
 		r.knownAt = time.Now()
 	}

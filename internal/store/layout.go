@@ -132,7 +132,8 @@ func (l *layout) rollKeys(slot int) []any {
 }
 
 // NewsChannel returns the channel on which all clients under a prefix get their [News].
-func NewsChannel(prefix string) string { return prefix + HelperMark + "news" }
+// An ACL that allows the wake-up channels allows it too.
+func NewsChannel(prefix string) string { return WakeChannel(prefix, "news") }
 
 // ledgerPart is a slot's ledger, for a task that runs alone.
 func (l *layout) ledgerPart(slot int) Part {

@@ -14,6 +14,7 @@ type Report struct {
 	Addr     string
 	ByReplID bool // INFO tells one life of the server from the next; otherwise only a script does
 	Eviction Eviction
+	Sharded  bool // one address hides several primaries, and only the roll's own is watched
 
 	Members    []Member
 	Recovering bool
@@ -36,6 +37,7 @@ func (s *Store) ReadRoll(ctx context.Context, h Home) (report Report, err error)
 			return errMalformed
 		}
 		report.Addr, report.ByReplID, report.Eviction = session.Primary().Addr(), session.ReplID() != "", evictionIn(asked)
+		report.Sharded = s.layout.Load().learned
 		return nil
 	})
 	return report, err

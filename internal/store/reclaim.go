@@ -31,7 +31,8 @@ func (s *Store) Reclaim(ctx context.Context, h Home, parts []Reclamation) ([]Rec
 	c, l := s.call(ctx, time.Time{}), s.layout.Load()
 	c.guard = nil     // it is waiting for this
 	s.refreshMap(ctx) // a slot may have moved there unseen
-	primary, err := s.conn.PrimaryOf(ctx, l.keyAt(h))
+	home := l.keyAt(h)
+	primary, err := s.conn.PrimaryOf(ctx, home)
 	if err != nil {
 		return nil, c.failureOf(err)
 	}
@@ -41,6 +42,8 @@ func (s *Store) Reclaim(ctx context.Context, h Home, parts []Reclamation) ([]Rec
 		if has, _ := s.conn.PrimaryOf(ctx, r.Keys[0]); has == primary { // an error is of a shard that is down
 			jobs = append(jobs, job[ReclaimResult]{call: c, verb: reclaimRequest{&parts[i], l}, part: r.Part})
 			indexes = append(indexes, i)
+		} else if still, _ := s.conn.PrimaryOf(ctx, home); still != primary {
+			return nil, errUnverified // the map has changed, so that may have been one of its keys
 		}
 	}
 	results := make([]ReclaimResult, len(parts))

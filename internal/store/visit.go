@@ -78,7 +78,8 @@ func (s *Store) Visit(ctx context.Context, h Home, r VisitRequest) (roll Roll, e
 		if !roll.SameEra(r.Last) {
 			session.DoubtOlder()
 		}
-		return v.awaitReplicas(&roll)
+		v.awaitReplicas(&roll)
+		return nil
 	})
 	if err != nil {
 		return Roll{}, err
@@ -195,16 +196,10 @@ func (d *decoder) roll(fields []any) (r Roll) {
 	return r
 }
 
-// awaitReplicas does without a WAIT that is refused, or falls short.
-func (v *visit) awaitReplicas(roll *Roll) error {
+// awaitReplicas does without a WAIT that fails, or falls short.
+func (v *visit) awaitReplicas(roll *Roll) {
 	roll.noReplica = v.Last.noReplica && roll.SameEra(v.Last)
-	replicas := v.Replicas()
-	if !v.Replicate || replicas == 0 || replicas < 0 && roll.noReplica {
-		return nil
+	if replicas := v.Replicas(); v.Replicate && (replicas > 0 || replicas < 0 && !roll.noReplica) {
+		roll.noReplica = v.Wait(max(replicas, 1), joinWait) == 0
 	}
-	wait := redis.NewCmd(context.Background(), "wait", int64(max(replicas, 1)), millis(joinWait))
-	err := v.Do(wait)
-	acked, _ := wait.Val().(int64)
-	roll.noReplica = acked == 0
-	return err
 }

@@ -18,6 +18,7 @@ type Identity struct {
 // evidence is what a connection has shown of its server.
 type evidence struct {
 	replID   string // only of a primary, since a replica reports its primary's
+	replica  bool   // so it proves nothing, though it may be promoted
 	replicas int    // -1 if it is not known
 	noInfo   bool   // INFO is denied or missing, so it is not sent again
 	marker   string // the last one that was found there
@@ -30,7 +31,7 @@ func (e *evidence) proves(id Identity) bool {
 	if e.replID != "" && id.ReplID != "" {
 		return e.replID == id.ReplID
 	}
-	return id.Marker != "" && e.marker == id.Marker
+	return !e.replica && id.Marker != "" && e.marker == id.Marker
 }
 
 // An examination is the commands that bring evidence up to date.
@@ -65,7 +66,8 @@ func (e *evidence) learn(x examination) error {
 	*e = evidence{noInfo: e.noInfo, replicas: -1}
 	if x.info != nil {
 		e.noInfo = refusedForGood(x.info.Err())
-		if fields := InfoFields(x.info); fields["role"] == "master" {
+		fields := InfoFields(x.info)
+		if e.replica = fields["role"] == "slave"; fields["role"] == "master" {
 			e.replID = fields["master_replid"]
 			if replicas, err := strconv.Atoi(fields["connected_slaves"]); err == nil {
 				e.replicas = replicas

@@ -111,6 +111,18 @@ func (s *Session) send(cmds []*redis.Cmd, x examination) error {
 // DoubtOlder has the connections that were opened before this one replaced.
 func (s *Session) DoubtOlder() { s.node.pool.doubtOlder(s.socket.dialled) }
 
+// Wait returns how many replicas have the session's writes within limit. It does not ask if
+// the read timeout could cost the connection: an idle Redis can overrun the limit by 100 ms.
+func (s *Session) Wait(replicas int, limit time.Duration) (acked int64) {
+	if timeout := s.node.readTimeout(); timeout > 0 && timeout/2 < limit+100*time.Millisecond {
+		return 0
+	}
+	wait := redis.NewCmd(context.Background(), "wait", int64(replicas), limit.Milliseconds())
+	_ = s.Do(wait) // then it has no value
+	acked, _ = wait.Val().(int64)
+	return acked
+}
+
 // Mark returns the command that loads a marker.
 func (s *Session) Mark(source string) *redis.Cmd {
 	return redis.NewCmd(context.Background(), append([]any{"eval", source, int64(len(s.keys))}, s.keys...)...)

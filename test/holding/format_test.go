@@ -28,7 +28,8 @@ func TestStoredFormat(t *testing.T) {
 		if s.Kind == testredis.Cluster {
 			fenceKey += ":49023"
 		}
-		if got := s.Keys(t); !slices.Equal(got, Keys("lease:row:7", fenceKey)) {
+		got := slices.DeleteFunc(s.Keys(t), func(key string) bool { return strings.Contains(key, "/") }) // format 3
+		if !slices.Equal(got, Keys("lease:row:7", fenceKey)) {
 			t.Fatalf("stored %q", got)
 		}
 		if got := rdb.Get(t.Context(), "lease:row:7").Val(); got != l.Token()+" host 1" {

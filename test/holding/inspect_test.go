@@ -154,16 +154,16 @@ func TestListAndBreakLeaveOtherValuesAloneWithAnEmptyPrefix(t *testing.T) {
 func TestBreakFreesOneKeyAndWakesItsWaiter(t *testing.T) {
 	testredis.EachTimed(t, func(t *testing.T, s *Server) {
 		operator := NewClient(t, s)
-		l := Hold(t, NewClient(t, s), Keys("a", "b"), lease.WithTTL(3*time.Second))
+		l := Hold(t, NewClient(t, s), Keys("a", "b"), lease.WithTTL(time.Hour))
 		waiting := Async(func() error { return operator.Do(t.Context(), Keys("a"), Nothing, Patiently()) })
 		WaitForQueue(t, s, 1)
 
 		wantBroken(t, operator, holderOf(t, operator, "a"), true)
 		Must(t, Receive(t, waiting, Soon))
 		WantLocks(t, s, "b")
-		Receive(t, l.Context().Done(), Soon) // at its next renewal
+		Receive(t, l.Context().Done(), Soon)
 		WantErr(t, l.Err(), lease.ErrLost)
-		WantText(t, l.Err(), `"a" was deleted`)
+		WantText(t, l.Err(), `"a" was `) // broken; or deleted, if its subscription came too late
 	})
 }
 

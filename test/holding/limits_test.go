@@ -113,8 +113,10 @@ func TestBusyErrorNamesAtMostAHundredHolders(t *testing.T) {
 }
 
 func TestThousandKeysTakeOneRoundTripEachWay(t *testing.T) {
-	testredis.EachSingle(t, func(t *testing.T, s *Server) {
+	testredis.EachOf(t, []testredis.Kind{testredis.Virtual}, func(t *testing.T, s *Server) {
 		c, link := ProxiedClient(t, s)
+		Must(t, c.Do(t.Context(), Keys("k"), Nothing)) // it joins the roll
+		time.Sleep(time.Second)                        // which ends between two visits
 		for _, size := range []int{1, 1000} {
 			before := link.RoundTrips()
 			l := Hold(t, c, Numbered("row:", size))

@@ -79,7 +79,7 @@ var endings = map[string]func(holding) error{
 	},
 }
 
-var givingUp = Verb("release", "retire", "swap")
+var givingUp = Verb("release", "retire", "handoff")
 
 // wantLossesReportedAfter robs a lease of every shape for every ending. Each has
 // a client of its own, so that each meets a connection that hangUp has closed.
@@ -122,15 +122,15 @@ func TestReleaseOnAKilledConnectionReportsItsLoss(t *testing.T) {
 	})
 }
 
-func TestReleaseAfterARestartReportsItsLoss(t *testing.T) {
+func TestUnprotectedReleaseAfterARestartReportsItsLoss(t *testing.T) {
 	t.Parallel()
 	s := testredis.Real(t)
-	wantLossesReportedAfter(t, s, s.Client(t), func() { Must(t, s.Node.Restart()) })
+	wantLossesReportedAfter(t, s, s.Client(t), func() { Must(t, s.Node.Restart()) }, lease.WithRestartGrace(-1))
 }
 
 func TestWorkThatOutlastsTheServersIdleTimeoutHearsOfItsLoss(t *testing.T) {
 	testredis.EachReal(t, func(t *testing.T, s *Server) {
-		c := ClientOn(t, s.Client(t, func(o *redis.UniversalOptions) { o.ClientName = "holder" }))
+		c := ClientOn(t, s.Client(t, func(o *redis.UniversalOptions) { o.ClientName = "holder" }), lease.WithRestartGrace(-1)) // so that it is silent
 		err := c.Do(t.Context(), Keys("k"), func(ctx context.Context, _ *lease.Lease) error {
 			Must(t, s.Client(t).Del(ctx, Prefix+"k").Err())
 			Hold(t, NewClient(t, s), Keys("k"))
@@ -252,7 +252,7 @@ func TestBreakThatLostItsReplyStillBreaksAndSaysSo(t *testing.T) {
 		for _, sh := range shapes {
 			h := sh.hold(t, c, "broken")
 			holder := holderOf(t, operator, h.lastKey())
-			dropped := operatorsLink.Once(Verb("release", "retire"), faultproxy.DropReply())
+			dropped := operatorsLink.Once(Verb("break"), faultproxy.DropReply())
 			if broke, err := operator.Break(t.Context(), holder); !broke || err != nil {
 				t.Errorf("%s: Break = %v, %v", h.label, broke, err)
 			}
@@ -279,7 +279,7 @@ func TestBreakThatIsSentAgainTakesNoCreditForAnotherRelease(t *testing.T) {
 			} else {
 				Must(t, l.Release())
 			}
-			dropped := link.Once(Verb("release", "retire"), faultproxy.DropRequest())
+			dropped := link.Once(Verb("break"), faultproxy.DropRequest())
 			wantBroken(t, operator, holder, false)
 			Receive(t, dropped, Soon)
 		}

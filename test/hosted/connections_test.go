@@ -256,7 +256,7 @@ func TestConnectionsKeepToTheClientsLifetimes(t *testing.T) {
 			"ConnMaxIdleTime": func(o *redis.UniversalOptions) { o.ConnMaxIdleTime = time.Second },
 		} {
 			rdb, link := s.Proxied(t, tweak)
-			c, dials := ClientOn(t, rdb), link.Count(isHello)
+			c, dials := ClientOn(t, rdb, lease.WithRestartGrace(-1)), link.Count(isHello) // so that it makes no visits
 			NextFence(t, c, "k")
 			time.Sleep(2 * time.Second)
 			NextFence(t, c, "k")

@@ -17,7 +17,7 @@ func TestMain(m *testing.M) {
 
 // verbOf names the script that has this digest or source, if it is one that these tests look for.
 func verbOf(script string) string {
-	for _, verb := range Keys("take", "renew", "look", "release") {
+	for _, verb := range Keys("take", "reclaim", "renew", "look", "release") {
 		if script == store.SHA(verb) || strings.HasPrefix(script, "-- "+verb+"\n") {
 			return verb
 		}

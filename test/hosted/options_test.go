@@ -322,7 +322,7 @@ func TestHooksSeeEachCallWithTheCallersValues(t *testing.T) {
 		for len(seen) > 0 {
 			saw = append(saw, <-seen)
 		}
-		if want := Keys("take ours", "renew ours", "look ours", "release ours"); !slices.Equal(slices.Compact(saw), want) {
+		if want := Keys("take ours", "reclaim ", "renew ours", "look ours", "release ours"); !slices.Equal(slices.Compact(saw), want) {
 			t.Errorf("the hook saw %q, want %q", saw, want)
 		}
 	}, testredis.Virtual, testredis.VirtualCluster)

@@ -214,7 +214,7 @@ func TestServerWithoutSubscribeGetsOneWarningAndPolling(t *testing.T) {
 		var warnings lineCount
 		var tries atomic.Int64
 		c := clientBehind(t, s, func(command []string) faultproxy.Verdict {
-			if command[0] == "subscribe" {
+			if command[0] == "subscribe" && strings.HasSuffix(command[1], ":news") { // each try begins with that
 				tries.Add(1)
 			}
 			return faultproxy.Without("subscribe")(command)
@@ -226,7 +226,7 @@ func TestServerWithoutSubscribeGetsOneWarningAndPolling(t *testing.T) {
 			Must(t, l.Release())
 			Must(t, Receive(t, waiting, 2*time.Second))
 		}
-		if warnings.Load() != 1 || tries.Load() > 4 {
+		if warnings.Load() != 1 || tries.Load() > int64(4*len(s.Addrs())) {
 			t.Errorf("%d warnings and %d tries to subscribe in three minutes", warnings.Load(), tries.Load())
 		}
 	})

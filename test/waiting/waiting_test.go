@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -59,7 +58,7 @@ func TestManyWaitersShareOneSubscription(t *testing.T) {
 	test := func(t *testing.T, s *Server, tweaks ...func(*redis.UniversalOptions)) {
 		rdb, link := s.Proxied(t, tweaks...)
 		c, names := ClientOn(t, rdb), Numbered("k", 1000)
-		subscriptions := link.Count(Word("subscribe"))
+		subscriptions := link.Count(subscribesToNotices)
 		l := Hold(t, c, names, lease.WithTTL(time.Hour))
 		if subscriptions() != 0 {
 			t.Error("subscribed before any wait")
@@ -304,8 +303,8 @@ func TestRandomWorkloadExcludesFinishesAndEmptiesTheQueue(t *testing.T) {
 			t.Errorf("%d queue entries are left", n)
 		}
 		time.Sleep(store.ReceiptLife) // far cheaper than polling
-		testredis.Eventually(t, Soon, "only fence counters are left", func() bool {
-			return !slices.ContainsFunc(s.Keys(t), func(key string) bool { return !strings.Contains(key, ":fence") })
+		testredis.Eventually(t, Soon, "only the lasting keys are left", func() bool {
+			return !slices.ContainsFunc(s.Keys(t), func(key string) bool { return !IsLasting(key) })
 		})
 	})
 }

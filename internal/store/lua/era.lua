@@ -43,8 +43,18 @@ local function elapsedIn(state)
   return math.floor((now() - state.opened) / 1000)
 end
 
--- Lists up to limit members that a recovery is still waiting for, each followed by its score.
+-- Lists up to limit members that a recovery is still waiting for, each followed by how long it waits in all.
 local function stillAwaited(state, limit)
-  return call('ZRANGE', AWAITED, '(' .. digits(elapsedIn(state)), '+inf', 'BYSCORE', 'LIMIT', '0', limit, 'WITHSCORES')
+  local list = call('ZRANGE', AWAITED, '(' .. digits(elapsedIn(state)), '+inf', 'BYSCORE', 'LIMIT', '0', limit, 'WITHSCORES')
+  for i = 2, #list, 2 do
+    list[i] = digits(math.min(tonumber(list[i]), state.most))
+  end
+  return list
+end
+
+-- Reports whether a recovery may end.
+local function isDue(state)
+  local elapsed = elapsedIn(state)
+  return elapsed >= state.most or elapsed >= state.least and not stillAwaited(state, '1')[1]
 end
 

@@ -40,8 +40,20 @@ local function own(first, last, value)
   return mine, missing
 end
 
+-- Keeps a late reclaim of value from taking the keys back from its successor.
+local function outrank(value, successor)
+  local reclaims = GATE .. '/reclaims'
+  local fence = tonumber(call('ZSCORE', reclaims, string.sub(value, 1, 36)))
+  if fence then
+    call('ZADD', reclaims, digits(fence + 1), string.sub(successor, 1, 36))
+  end
+end
+
 -- Makes keys that own has found last for ms, under successor if there is one.
 local function extend(mine, value, ms, successor)
+  if successor and mine[1] and not ALONE then
+    pcall(outrank, value, successor) -- a server may refuse the key as undeclared
+  end
   for i = 1, #mine do
     local key = mine[i]
     if not (shares and shares.replace(key, value, successor or value, ms)) then

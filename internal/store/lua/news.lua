@@ -2,7 +2,7 @@
 
 -- The ACL may allow no channels.
 local function spreadNews(text)
-  redis.pcall('PUBLISH', string.match(FENCE, '^(.*)fence') .. 'news', text)
+  redis.pcall('PUBLISH', string.match(FENCE, '^(.*)fence') .. 'wake:news', text)
 end
 
 local function tellBroken(token, key)

@@ -27,7 +27,7 @@ func Verb(verbs ...string) func([]byte) bool {
 }
 
 // LeaseVerbs are the verbs that take keys, keep them and give them up.
-var LeaseVerbs = []string{"take", "takesome", "confirm", "checkin", "renew", "release", "retire", "handoff", "swap"}
+var LeaseVerbs = []string{"take", "takesome", "confirm", "checkin", "renew", "release", "retire", "handoff", "swap", "reclaim", "break"}
 
 var leaseScripts = sync.OnceValue(func() (sources []string) {
 	for _, verb := range LeaseVerbs {

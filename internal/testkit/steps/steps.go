@@ -16,6 +16,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/leasehold/leasehold/internal/store"
 	"github.com/leasehold/leasehold/internal/testkit/faultproxy"
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
 	"github.com/leasehold/leasehold/lease"
@@ -193,6 +194,11 @@ var receiptName = regexp.MustCompile(`~leasehold:turn(\{\d+\})?=`)
 // IsReceipt reports whether the server remembers a release under that name.
 func IsReceipt(name string) bool { return receiptName.MatchString(name) }
 
+var lastingName = regexp.MustCompile(`~leasehold:(fence|turn(\{\d+\})?/(era|seal)$)`)
+
+// IsLasting reports whether a key stays after every client has closed.
+func IsLasting(name string) bool { return lastingName.MatchString(name) }
+
 // QueueEntries counts the places in every line.
 func QueueEntries(t testing.TB, s *Server) int64 {
 	t.Helper()
@@ -236,6 +242,7 @@ func Listeners(t testing.TB, s *Server) int {
 	s.EachNode(t, func(node *redis.Client) {
 		channels = append(channels, node.PubSubChannels(t.Context(), "*").Val()...)
 	})
+	channels = slices.DeleteFunc(channels, func(channel string) bool { return strings.HasSuffix(channel, store.NewsChannel("")) })
 	slices.Sort(channels)
 	return len(slices.Compact(channels))
 }

@@ -2,6 +2,7 @@ package testredis
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -19,7 +20,8 @@ func TestProxyAndKeysCoverEveryNode(t *testing.T) {
 		for _, key := range keys {
 			must(t, rdb.Set(t.Context(), key, "payload", 0).Err())
 		}
-		if got := s.Keys(t); !slices.Equal(got, keys) || writes() != 3 {
+		got := slices.DeleteFunc(s.Keys(t), func(key string) bool { return strings.HasPrefix(key, "lease:") }) // from Prepare
+		if !slices.Equal(got, keys) || writes() != 3 {
 			t.Errorf("found %q after %d proxied writes, want %q after 3", got, writes(), keys)
 		}
 	})

@@ -13,11 +13,15 @@ local TOKEN = '^%x+%-%x+%-4%x+%-%x+%-%x+ '
 local LEAST_SILENCE = 800 -- milliseconds: members visit twice in that time
 local _, _, era, heard = readPass()
 
-local function mayPutBack()
-  if era == 0 then
+local sealedIn = tonumber(string.match(call('GET', SEAL) or '', '^sealed (%d+)') or '0')
+
+-- Reports whether the server, which saw a lease's grant, may have let its keys run out: it
+-- missed renewals, or its clock is ahead. At its last visit a live lease had a fifth of its TTL to go.
+local function mayHaveRunOut(ttl)
+  if heard == 0 and sealedIn > 0 then -- the roll has only moved to another slot
     return false
   end
-  return tonumber(string.match(call('GET', SEAL) or '', '^sealed (%d+)') or '0') < era
+  return now() - heard >= 1000 * math.max(ttl / 5, LEAST_SILENCE)
 end
 
 local granted, raised
@@ -61,10 +65,7 @@ local function putBack(i, value, ms, fence, ttl)
     end
     return write(KEYS, i, i, value, ms) or displace(i, fence) and write(KEYS, i, i, value, ms)
   end
-  -- Otherwise the server saw the grant, so the key was deleted, unless it missed renewals or its
-  -- clock is ahead. When it was last visited, a live lease had a fifth of its TTL to go.
-  local mayHaveRunOut = now() - heard >= 1000 * math.max(ttl / 5, LEAST_SILENCE)
-  return mayHaveRunOut and write(KEYS, i, i, value, ms)
+  return mayHaveRunOut(ttl) and write(KEYS, i, i, value, ms)
 end
 
 local function reclaim(first, last, value, ms, fence, ttl)
@@ -73,7 +74,7 @@ local function reclaim(first, last, value, ms, fence, ttl)
   end
   local mine, missing = own(first, last, value)
   extend(mine, value, ms)
-  if not mayPutBack() then
+  if sealedIn >= era then
     return missing[1] and era == 0 and not intact() and UNVERIFIED or {missing, 0}
   end
   if not granted then

@@ -54,8 +54,7 @@ local function answer(state)
 end
 
 local function closeIfDue(state)
-  local elapsed = elapsedIn(state)
-  if elapsed >= state.most or elapsed >= state.least and not stillAwaited(state, '1')[1] then
+  if isDue(state) then
     state.opened = 0
     call('DEL', AWAITED)
     spreadNews('recovery')
