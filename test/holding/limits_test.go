@@ -137,20 +137,21 @@ func TestHugeBatchIsSplitIntoShortScripts(t *testing.T) {
 	s := testredis.Real(t)
 	c, admin := NewClient(t, s), s.Node.Admin()
 	l := Hold(t, c, Numbered("row:", size), lease.WithTTL(10*time.Minute), lease.WithWait(5*time.Minute))
-	if n := admin.DBSize(t.Context()).Val(); n != size+1 {
-		t.Errorf("%d keys are stored, want %d and the counter", n, size)
+	helperKeys := func() int64 { return int64(len(admin.Keys(t.Context(), Prefix+"~*").Val())) }
+	if n := admin.DBSize(t.Context()).Val() - helperKeys(); n != size {
+		t.Errorf("%d keys are locked, want %d", n, size)
 	}
 	if scripts := scriptsRun(t, admin); scripts < size/1000 {
 		t.Errorf("%d keys were taken in only %d scripts", size, scripts)
 	}
 	_ = l.Release() // on a slow machine it ends in the background
-	testredis.Eventually(t, time.Minute, "every key is free", func() bool { return admin.DBSize(t.Context()).Val() == 1 })
+	testredis.Eventually(t, time.Minute, "every key is free", func() bool { return admin.DBSize(t.Context()).Val() == helperKeys() })
 }
 
 // The server's error repeats the command's arguments, keys included.
 func TestKeysNameDoesNotDecideTheKindOfError(t *testing.T) {
 	t.Parallel()
-	s := testredis.Real(t, "--rename-command", "EVALSHA", "", "--rename-command", "EVAL", "")
+	s := testredis.Unprepared(t, "--rename-command", "EVALSHA", "", "--rename-command", "EVAL", "")
 	kindFor := func(key string) string {
 		c := NewClient(t, s, lease.WithPrefix(""), lease.WithTTL(ShortTTL), lease.NoWait())
 		err := c.Do(t.Context(), Keys(key), Nothing)

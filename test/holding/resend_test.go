@@ -83,13 +83,13 @@ var givingUp = Verb("release", "retire", "handoff")
 
 // wantLossesReportedAfter robs a lease of every shape for every ending. Each has
 // a client of its own, so that each meets a connection that hangUp has closed.
-func wantLossesReportedAfter(t *testing.T, s *Server, rdb redis.UniversalClient, hangUp func()) {
-	admin, rival := s.Client(t), NewClient(t, s)
+func wantLossesReportedAfter(t *testing.T, s *Server, rdb redis.UniversalClient, hangUp func(), opts ...lease.ClientOption) {
+	admin, rival := s.Client(t), NewClient(t, s, opts...)
 	robbed := map[string][]holding{}
 	for ending := range endings {
 		for _, sh := range shapes {
 			for _, fate := range Keys("deleted", "taken") {
-				h := sh.hold(t, ClientOn(t, rdb), ending+", "+fate)
+				h := sh.hold(t, ClientOn(t, rdb, opts...), ending+", "+fate)
 				if rob(t, admin, h.lastKey()); fate == "taken" {
 					Hold(t, rival, Keys(h.lastKey()), sh.opts...)
 				}

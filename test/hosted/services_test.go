@@ -130,7 +130,7 @@ func TestClientsAgreeWhetherOrNotTheyHaveMetCrossSlot(t *testing.T) {
 
 func TestOneNodeClusterServesAPlainClientBesideAClusterClient(t *testing.T) {
 	t.Parallel()
-	s := testredis.Real(t, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1")
+	s := testredis.Unprepared(t, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1")
 	admin := s.Node.Admin()
 	Must(t, admin.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
 	testredis.Eventually(t, 3*Soon, "the cluster is up", func() bool {

@@ -58,7 +58,7 @@ func TestManyWaitersShareOneSubscription(t *testing.T) {
 	test := func(t *testing.T, s *Server, tweaks ...func(*redis.UniversalOptions)) {
 		rdb, link := s.Proxied(t, tweaks...)
 		c, names := ClientOn(t, rdb), Numbered("k", 1000)
-		subscriptions := link.Count(subscribesToNotices)
+		subscriptions, toNews := link.Count(subscribesToNotices), link.Count(Word(store.NewsChannel(Prefix)))
 		l := Hold(t, c, names, lease.WithTTL(time.Hour))
 		if subscriptions() != 0 {
 			t.Error("subscribed before any wait")
@@ -82,8 +82,8 @@ func TestManyWaitersShareOneSubscription(t *testing.T) {
 		WaitForQueue(t, s, 1)
 		Must(t, l.Release())
 		Must(t, Receive(t, next, Soon))
-		if n := subscriptions(); n != 1 {
-			t.Errorf("subscribed %d times", n)
+		if n := subscriptions(); n > 1 || toNews() != 1 { // one that is denied may end before it asks for notices
+			t.Errorf("subscribed %d times to notices, and %d to the news", n, toNews())
 		}
 	}
 	// A thousand check-ins would swamp miniredis.

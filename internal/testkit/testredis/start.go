@@ -94,11 +94,17 @@ func Mini(t testing.TB) *Server {
 // Real starts a real server, with extra arguments, for the length of the test.
 func Real(t testing.TB, args ...string) *Server {
 	t.Helper()
+	return prepared(t, Unprepared(t, args...))
+}
+
+// Unprepared is Real for a server that is quite new, so that its first call waits.
+func Unprepared(t testing.TB, args ...string) *Server {
+	t.Helper()
 	Need(t)
 	node, err := redisserver.Start(args...)
 	must(t, err)
 	t.Cleanup(node.Close)
-	return prepared(t, nodeServer(node))
+	return nodeServer(node)
 }
 
 // NewReplicated starts a primary with n replicas, which the test may break.

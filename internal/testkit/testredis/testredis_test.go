@@ -12,6 +12,11 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
+// ownKeys leaves out those that Prepare writes.
+func ownKeys(t *testing.T, s *Server) []string {
+	return slices.DeleteFunc(s.Keys(t), func(key string) bool { return strings.HasPrefix(key, "lease:") })
+}
+
 func TestProxyAndKeysCoverEveryNode(t *testing.T) {
 	Each(t, func(t *testing.T, s *Server) {
 		rdb, proxy := s.Proxied(t)
@@ -20,8 +25,7 @@ func TestProxyAndKeysCoverEveryNode(t *testing.T) {
 		for _, key := range keys {
 			must(t, rdb.Set(t.Context(), key, "payload", 0).Err())
 		}
-		got := slices.DeleteFunc(s.Keys(t), func(key string) bool { return strings.HasPrefix(key, "lease:") }) // from Prepare
-		if !slices.Equal(got, keys) || writes() != 3 {
+		if got := ownKeys(t, s); !slices.Equal(got, keys) || writes() != 3 {
 			t.Errorf("found %q after %d proxied writes, want %q after 3", got, writes(), keys)
 		}
 	})
@@ -49,7 +53,7 @@ func TestPooledClusterComesBackClean(t *testing.T) {
 		if s.URL() != url {
 			t.Error("the cluster was not reused")
 		}
-		if keys := s.Keys(t); len(keys) > 0 {
+		if keys := ownKeys(t, s); len(keys) > 0 {
 			t.Errorf("keys are left: %q", keys)
 		}
 		s.EachNode(t, func(rdb *redis.Client) {
