@@ -127,6 +127,7 @@ func (m *Member) Heard(n store.News) {
 		case n.Resumed && m.term > 0: // it may have missed a Break
 			r.recheck = true
 		case n.Resumed || n.Recovery: // even if it has left, since an older roll may have come back
+			r.mayBeListed(time.Now())
 			r.poked.raise()
 		}
 	}

@@ -26,7 +26,7 @@ type roll struct {
 	term        time.Duration // as that left it
 	roundTrip   time.Duration // the lesser of the last two, so that one stall does not count
 	examinedAt  time.Time
-	listedUntil time.Time      // until when the roll may have the client
+	listedUntil time.Time      // zero once it has left
 	known       []store.Member // others, as they were before any loss,
 	knownAt     time.Time      // and when that was
 
@@ -61,10 +61,13 @@ func (r *roll) nextRequest(now time.Time) store.VisitRequest {
 		}
 	}
 	if term > 0 {
-		r.listedUntil = now.Add(max(term, m.grace))
+		r.mayBeListed(now)
 	}
 	return request
 }
+
+// mayBeListed has the client visit until it has left, or until no recovery would wait for it any longer.
+func (r *roll) mayBeListed(now time.Time) { r.listedUntil = now.Add(r.member.grace) }
 
 // takeIn records how a visit ended. It says when the next is due, and whether there is to be one.
 func (r *roll) takeIn(v *visit) (pause time.Duration, more bool) {

@@ -35,7 +35,7 @@ func TestSlotAgreesWithClusterKeyslot(t *testing.T) {
 		keys = append(keys, string(key))
 	}
 
-	pipe := testredis.Real(t, "--cluster-enabled", "yes").Client(t).Pipeline()
+	pipe := testredis.Unprepared(t, "--cluster-enabled", "yes").Client(t).Pipeline()
 	slots := make([]*redis.IntCmd, len(keys))
 	for i, key := range keys {
 		slots[i] = pipe.ClusterKeySlot(t.Context(), key)

@@ -63,8 +63,8 @@ func wantNoDenial(t *testing.T, nodes []*redisserver.Node) {
 		for _, entry := range entries {
 			fields := entry.([]any)
 			denied := fields[slices.Index(fields, any("object"))+1].(string)
-			// The release's docs say that go-redis tries these two.
-			if command, _, _ := strings.Cut(denied, "|"); command != "client" && command != "command" {
+			// The release's docs say that go-redis tries the first two, and the changelog that Leasehold does without the others.
+			if command, _, _ := strings.Cut(denied, "|"); !slices.Contains([]string{"client", "command", "info", "wait"}, command) {
 				t.Errorf("the ACL denied %q", denied)
 			}
 		}

@@ -230,7 +230,7 @@ func TestLeasesFollowTheirKeysToANewShard(t *testing.T) {
 	held := []*lease.Lease{Hold(t, c, Keys("k")), Hold(t, c, inTag(Prefix+"k", "replicated", 2), lease.WithReplicas(1))}
 
 	join := func() (node *redis.Client, id string) {
-		n := testredis.Real(t, "--cluster-enabled", "yes", "--cluster-node-timeout", "2000").Node
+		n := testredis.Unprepared(t, "--cluster-enabled", "yes", "--cluster-node-timeout", "2000").Node
 		for _, known := range cluster.Addrs() {
 			host, port, _ := strings.Cut(known, ":")
 			Must(t, n.Admin().ClusterMeet(ctx, host, port).Err())

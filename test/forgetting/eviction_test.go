@@ -36,7 +36,7 @@ func TestLeasesSurviveEviction(t *testing.T) {
 		h.take(t)
 		empty := fill(t, s.Node.Admin())
 		testredis.Eventually(t, Soon, "the locks are evicted", func() bool {
-			return s.Node.Admin().Exists(t.Context(), Prefix+"k", Prefix+"row:0", Prefix+"{k}shared").Val() == 0
+			return s.Node.Admin().Exists(t.Context(), Prefix+"k", Prefix+"row:0", Prefix+"{lease:k}shared").Val() == 0
 		})
 
 		newcomer, _ := s.client(t)

@@ -23,7 +23,7 @@ func TestLeasesSurviveARestartFromAnOlderSnapshot(t *testing.T) {
 	eachUser(t, func(t *testing.T, s *site) {
 		s.Server = testredis.Real(t)
 		h := s.newHolder(t)
-		earlier := Hold(t, h.Client, Keys("k", "{k}shared", "{k}permits")) // the snapshot has its token
+		earlier := Hold(t, h.Client, Keys("k", "{lease:k}shared", "{lease:k}permits")) // the snapshot has its token
 		Must(t, s.Node.Admin().Save(t.Context()).Err())
 		Must(t, earlier.Release())
 		s.wantSurvival(t, h, func() { Must(t, s.Node.RestartFromSnapshot()) })
@@ -95,10 +95,8 @@ func TestLeasesSurviveTheFailoverOfTheirSlotsNewPrimary(t *testing.T) {
 		h := &holder{}
 		h.Client, h.network = s.client(t) // it asks nothing of the new primary
 		h.leases = append(h.leases, Hold(t, h.Client, Keys("k")))
-		from, to := cluster.PrimaryOf(Prefix+"k"), cluster.Primaries()[0]
-		if to == from {
-			to = cluster.Primaries()[1]
-		}
+		from := cluster.PrimaryOf(Prefix + "k")
+		to := otherPrimary(cluster, from)
 		cutOffReplica(t, cluster.ReplicaOf(to))
 		moveSlot(t, cluster, from, to, cluster.SlotOf(Prefix+"k"))
 		to.Kill()

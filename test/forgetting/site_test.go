@@ -86,9 +86,9 @@ func (h *holder) take(t *testing.T) {
 	h.leases = []*lease.Lease{
 		Hold(t, h.Client, Keys("k")),
 		Hold(t, h.Client, Numbered("row:", 20)),
-		Hold(t, h.Client, Keys("{k}shared"), lease.Shared()),
-		Hold(t, h.Client, Keys("{k}permits"), lease.WithPermits(2)),
-		Hold(t, h.Client, Keys("{k}permits"), lease.WithPermits(2)),
+		Hold(t, h.Client, Keys("{lease:k}shared"), lease.Shared()),
+		Hold(t, h.Client, Keys("{lease:k}permits"), lease.WithPermits(2)),
+		Hold(t, h.Client, Keys("{lease:k}permits"), lease.WithPermits(2)),
 	}
 }
 
@@ -107,7 +107,7 @@ func askFor(t *testing.T, c *lease.Client, key string, opts ...lease.Option) (er
 func (h *holder) wantKept(t *testing.T, newcomer *lease.Client) {
 	t.Helper()
 	WantErr(t, askFor(t, newcomer, "k"), lease.ErrBusy)
-	WantErr(t, askFor(t, newcomer, "{k}permits", lease.WithPermits(2)), lease.ErrBusy)
+	WantErr(t, askFor(t, newcomer, "{lease:k}permits", lease.WithPermits(2)), lease.ErrBusy)
 	for _, l := range h.leases {
 		for _, key := range l.Keys() {
 			WantErr(t, askFor(t, newcomer, key), lease.ErrBusy)

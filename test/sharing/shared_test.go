@@ -32,7 +32,7 @@ func try(t *testing.T, c *lease.Client, keys []string, opts ...lease.Option) err
 
 func TestSharedKeyIsStoredInFormat2AndLooksHeldInFormat1(t *testing.T) {
 	testredis.EachOf(t, everywhere, func(t *testing.T, s *Server) {
-		c, rdb := NewClient(t, s), s.Client(t)
+		c, rdb := NewClient(t, s, lease.WithRestartGrace(-1)), s.Client(t) // so that nothing extends the leases
 		a := Hold(t, c, Keys("k"), lease.Shared(), lease.WithOwner("host a"), lease.WithTTL(time.Hour))
 		b := Hold(t, c, Keys("k"), lease.WithPermits(4), lease.WithOwner("host b"), lease.WithTTL(time.Minute))
 		group := a.Token()[:14] + "8" + a.Token()[15:]

@@ -157,7 +157,7 @@ func TestPatternsMatchAsOnARealServer(t *testing.T) {
 }
 
 func TestSlotsAreARealClustersSlots(t *testing.T) {
-	rdb := testredis.Real(t, "--cluster-enabled", "yes").Client(t)
+	rdb := testredis.Unprepared(t, "--cluster-enabled", "yes").Client(t)
 	for _, key := range []string{"", "a", "lease:row 17", "{a}b", "x{a}{b}", "{}a", "{a", "}{a}", "{{a}}", "\xff\x00"} {
 		want, err := rdb.ClusterKeySlot(t.Context(), key).Result()
 		if got := memredis.Slot(key); err != nil || got != int(want) {

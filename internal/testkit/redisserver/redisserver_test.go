@@ -31,7 +31,7 @@ func expectKeys(t *testing.T, n *redisserver.Node, want int64) {
 
 func TestRestartComesBackEmptyOnTheSamePort(t *testing.T) {
 	t.Parallel()
-	n := testredis.Real(t, "--requirepass", "secret").Node
+	n := testredis.Unprepared(t, "--requirepass", "secret").Node
 	must(t, n.Admin().Set(t.Context(), "k", "v", 0).Err())
 	must(t, n.Admin().Save(t.Context()).Err())
 	n.Kill()
