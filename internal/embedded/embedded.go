@@ -26,6 +26,8 @@ const (
 	maxStep = 20 * time.Millisecond
 )
 
+var errClosed = errors.New("embedded: server is closed")
+
 // A Server is a running miniredis. Its methods are safe for concurrent use.
 type Server struct {
 	mini   *miniredis.Miniredis
@@ -39,7 +41,8 @@ type Server struct {
 	mu        sync.Mutex
 	listener  net.Listener // nil while stopped
 	accepting sync.WaitGroup
-	conns     sync.Map // the open *conn values, as keys
+	admitting sync.Mutex // keeps a new connection waiting
+	conns     sync.Map   // the open *conn values, as keys
 	closed    bool
 }
 
@@ -93,18 +96,49 @@ func (s *Server) Restart() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return errors.New("embedded: server is closed")
+		return errClosed
 	}
 	s.stop()
 	return s.listen(s.addr)
 }
 
-// RestartEmpty is Restart for a server that keeps nothing on disk.
-func (s *Server) RestartEmpty() error {
-	s.Stop()
+// RestartEmpty is Restart for a server that keeps nothing on disk, except for the spared
+// keys, which must be strings with a TTL. A running server never lets go of its port.
+func (s *Server) RestartEmpty(spared ...string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return errClosed
+	}
+	s.admitting.Lock()
+	defer s.admitting.Unlock()
+	s.hangUp()
+	if err := s.forgetAllBut(spared); err != nil || s.listener != nil {
+		return err
+	}
+	return s.listen(s.addr)
+}
+
+func (s *Server) forgetAllBut(spared []string) error {
+	type entry struct {
+		key, value string
+		ttl        time.Duration
+	}
+	var kept []entry
+	for _, key := range spared {
+		if value, err := s.mini.Get(key); err == nil {
+			kept = append(kept, entry{key, value, s.mini.TTL(key)})
+		}
+	}
 	s.mini.FlushAll()
 	s.newReplID()
-	return s.Restart()
+	for _, e := range kept {
+		if err := s.mini.Set(e.key, e.value); err != nil {
+			return fmt.Errorf("embedded: %w", err)
+		}
+		s.mini.SetTTL(e.key, e.ttl)
+	}
+	return nil
 }
 
 // Close ends the server and waits for its goroutines. It is idempotent.
@@ -137,7 +171,9 @@ func (s *Server) listen(addr string) error {
 				return
 			}
 			c := &conn{Conn: accepted, open: &s.conns}
+			s.admitting.Lock()
 			s.conns.Store(c, nil)
+			s.admitting.Unlock()
 			s.mini.Server().ServeConn(c)
 		}
 	})
@@ -151,6 +187,10 @@ func (s *Server) stop() {
 	s.listener.Close()
 	s.listener = nil
 	s.accepting.Wait()
+	s.hangUp()
+}
+
+func (s *Server) hangUp() {
 	for c := range s.conns.Range {
 		c.(*conn).Close()
 	}

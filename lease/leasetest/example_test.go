@@ -31,9 +31,12 @@ func Example() {
 	fmt.Println("unavailable:", errors.Is(ship(func() {}), lease.ErrUnavailable))
 	leases.Up()
 	fmt.Println("error:", ship(func() {}))
+
+	fmt.Println("error after a restart:", ship(leases.Restart))
 	// Output:
 	// busy: true
 	// lost: true
 	// unavailable: true
 	// error: <nil>
+	// error after a restart: <nil>
 }

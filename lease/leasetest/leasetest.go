@@ -14,6 +14,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -33,14 +34,19 @@ const (
 type Fixture struct {
 	*lease.Client
 
-	t     testing.TB
-	rival *lease.Client // under the same prefix, and never cut off
-	link  link
+	t      testing.TB
+	server *embedded.Server
+	prefix string
+	rival  *lease.Client // under that prefix; never cut off, and never waits for a recovery
+	link   link
+
+	mu           sync.Mutex // keeps the other methods out of a restart
+	restartsAtUp bool
 }
 
 // New returns a Fixture that is closed when the test ends. opts configure its
 // Client. The default TTL is 2 s, not 30 s, since that is how long a call keeps
-// trying during [Fixture.Down].
+// trying during [Fixture.Down]. The first call does not wait, as it would on a new server.
 func New(t testing.TB, opts ...lease.ClientOption) *Fixture {
 	t.Helper()
 	server, err := embedded.Start()
@@ -49,12 +55,23 @@ func New(t testing.TB, opts ...lease.ClientOption) *Fixture {
 	}
 	t.Cleanup(server.Close)
 
-	f := &Fixture{t: t}
+	f := &Fixture{t: t, server: server}
 	f.rival = newClient(t, &redis.Options{Addr: server.Addr()}, rivalOptions(opts))
 	f.Client = newClient(t, &redis.Options{Addr: server.Addr(), Limiter: &f.link, MaxRetries: -1},
 		append([]lease.ClientOption{lease.WithTTL(defaultTTL)}, opts...))
-	t.Cleanup(f.Up) // runs first, or Close would wait 5 s for its releases
+	t.Cleanup(func() { f.link.down.Store(false) }) // runs first, or Close would wait 5 s for its releases
+	if err := f.prepare(); err != nil {
+		t.Fatalf("leasetest: %v", err)
+	}
 	return f
+}
+
+// prepare learns the prefix from a lease, and spares the first call under it its wait.
+func (f *Fixture) prepare() error {
+	return f.rival.Do(context.Background(), []string{rivalOwner}, func(_ context.Context, l *lease.Lease) error {
+		f.prefix = l.Prefix()
+		return f.server.Prepare(f.prefix)
+	})
 }
 
 func newClient(t testing.TB, server *redis.Options, opts []lease.ClientOption) *lease.Client {
@@ -81,20 +98,26 @@ func rivalOptions(opts []lease.ClientOption) []lease.ClientOption {
 	})
 	return append(kept, lease.WithObserver(func(lease.Event) {}), lease.WithLogger(slog.New(slog.DiscardHandler)),
 		lease.WithCallObserver(func(context.Context, string) (context.Context, func(lease.Event)) { return nil, nil }),
-		lease.WithOwner(rivalOwner), lease.WithTTL(time.Hour), lease.NoWait())
+		lease.WithOwner(rivalOwner), lease.WithTTL(time.Hour), lease.NoWait(), lease.WithRestartGrace(-1))
 }
 
 // Hold makes key busy: another owner, "leasetest", holds it until release is
 // called or the test ends. The test fails if key is not free. Hold and release
-// also work during [Fixture.Down].
+// also work during [Fixture.Down], and at once after [Fixture.Restart].
 func (f *Fixture) Hold(key string) (release func()) {
 	f.t.Helper()
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	l, err := f.rival.Acquire(context.Background(), []string{key})
 	if err != nil {
 		f.t.Errorf("leasetest: Hold(%q): %v", key, err)
 		return func() {}
 	}
-	return func() { _ = l.Release() } // fails only if the key has gone already
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		_ = l.Release() // fails only if the key has gone already
+	}
 }
 
 // Lose ends the Client's leases on key with [lease.ErrLost], and frees key,
@@ -104,6 +127,8 @@ func (f *Fixture) Hold(key string) (release func()) {
 // or once the work has started or Acquire has returned.
 func (f *Fixture) Lose(key string) {
 	f.t.Helper()
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if err := f.lose(context.Background(), key); err != nil {
 		f.t.Errorf("leasetest: Lose(%q): %v", key, err)
 	}
@@ -136,7 +161,21 @@ func (f *Fixture) lose(ctx context.Context, key string) error {
 // [lease.ErrUnavailable] straight away, and any other call does within one TTL.
 // A lease that is held is lost within 80% of its TTL. The server keeps its
 // keys, and their TTLs keep running.
-func (f *Fixture) Down() { f.link.down.Store(true) }
+func (f *Fixture) Down() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.link.down.Store(true)
+}
 
-// Up ends [Fixture.Down]. The Client's next request succeeds.
-func (f *Fixture) Up() { f.link.down.Store(false) }
+// Up ends [Fixture.Down]. The Client's next request succeeds, though after
+// a [Fixture.Restart] a call first waits for the recovery.
+func (f *Fixture) Up() {
+	f.t.Helper()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.restartsAtUp {
+		f.restartsAtUp = false
+		f.restart()
+	}
+	f.link.down.Store(false)
+}
