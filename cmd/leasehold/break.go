@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
 	"github.com/leasehold/leasehold/lease"
@@ -19,9 +20,9 @@ func newBreakCommand(srv *server) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "break [flags] KEY...",
 		Short: "Delete the locks of a holder that is dead",
-		Long: `Delete each KEY's lock, if Leasehold wrote it. A live holder finds out only at its next
-renewal, and until then shares the key with whoever takes it next. A key with several
-holders is left alone, unless --owner or --all says which to break.
+		Long: `Delete each KEY's lock, if Leasehold wrote it. A live holder is told at once, but has no
+time to stop before the key's next holder starts. A key with several holders is left
+alone, unless --owner or --all says which to break.
 
 The exit status is 1 if a key was left in use. With --owner, its other holders may stay.`,
 	}
@@ -44,7 +45,7 @@ The exit status is 1 if a key was left in use. With --owner, its other holders m
 		if err := refuseURL("--owner", b.owner); err != nil {
 			return err
 		}
-		return srv.query(cmd.Context(), func(ctx context.Context, client *lease.Client) error {
+		return srv.query(cmd.Context(), func(ctx context.Context, _ redis.UniversalClient, client *lease.Client) error {
 			return b.breakLocks(ctx, client, keys)
 		})
 	}

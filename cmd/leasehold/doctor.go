@@ -29,7 +29,9 @@ type finding struct {
 	check   string
 	verdict verdict
 	detail  string
+	notes   []string // each on a line of its own
 	mend    string
+	gaps    []gap
 	code    int // the exit status that a failure calls for
 }
 
@@ -45,8 +47,9 @@ func newDoctorCommand(srv *server) *cobra.Command {
 		Use:   "doctor [flags]",
 		Short: "Check that Redis is set up to hold leases",
 		Long: `Check the connection, scripts, ACL, limits, slots, pub/sub, eviction policy and replicas
-of every primary, and say how to mend each finding. It takes and releases a key of its own
-under the prefix, and leaves only fence counters.
+of every primary, say what protects leases there when Redis loses data, and say how to
+mend each finding. It takes and releases a key of its own under the prefix, and leaves
+only a fence counter. It joins no roll, and disturbs no recovery.
 
 The exit status is 0 unless a check fails: then 69 if Redis is unavailable, 77 if
 something is not permitted, and otherwise 1.`,
@@ -94,10 +97,10 @@ func (d *doctor) examine(ctx context.Context) []chart {
 
 func (d *doctor) examineNode(ctx context.Context, node *redis.Client) chart {
 	c := chart{title: node.Options().Addr}
-	if c.title == "FailoverClient" { // go-redis's placeholder
+	if c.title == bySentinel {
 		c.title = "the primary that the Sentinels name"
 	}
-	locks, err := store.New(d.rdb, d.prefix)
+	locks, err := store.New(d.rdb, d.trialPrefix())
 	if err != nil {
 		c.findings = []finding{{check: "connection", verdict: failed, detail: describe(err)}}
 		return c
@@ -116,6 +119,7 @@ func (d *doctor) examineNode(ctx context.Context, node *redis.Client) chart {
 		{"pub/sub", e.checkPubSub},
 		{"eviction", e.checkEviction},
 		{"replicas", e.checkReplicas},
+		{"protection", e.checkProtection},
 	} {
 		ctx, cancel := d.withTimeout(ctx)
 		f := check.run(ctx)
@@ -131,11 +135,16 @@ func (d *doctor) examineNode(ctx context.Context, node *redis.Client) chart {
 
 func report(charts []chart) error {
 	var out strings.Builder
+	var gaps []gap
 	counts, result := map[verdict]int{}, &exit{}
 	for _, c := range charts {
 		fmt.Fprintln(&out, printable(c.title))
 		for _, f := range c.findings {
 			fmt.Fprintf(&out, "  %-4s  %-10s  %s\n", f.verdict, f.check, printable(f.detail))
+			for _, note := range f.notes {
+				fmt.Fprintf(&out, "%20s%s\n", "", printable(note))
+			}
+			gaps = append(gaps, f.gaps...)
 			if f.mend != "" {
 				fmt.Fprintf(&out, "%20smend: %s\n", "", printable(f.mend))
 			}
@@ -143,6 +152,13 @@ func report(charts []chart) error {
 				result.code = max(result.code, f.code, exitFailure)
 			}
 		}
+	}
+	if gaps != nil {
+		fmt.Fprintln(&out, "limits of the protection, for which to check the fence where you write")
+	}
+	for _, g := range slices.Compact(slices.Sorted(slices.Values(gaps))) {
+		name, meaning := g.explain()
+		fmt.Fprintf(&out, "  %-16s  %s\n", name, meaning)
 	}
 	fmt.Fprintf(&out, "%d ok, %d warned, %d failed, %d skipped\n", counts[passed], counts[warned], counts[failed], counts[skipped])
 	if err := emit(out.String()); err != nil {

@@ -31,7 +31,8 @@ func probes() []probe {
 		{command: "psetex KEY 0 x", unless: "msetex 1 KEY x xx px 1"},
 		{command: "ping", onlyFor: "prompt wake-ups"},
 		{command: "scan 0 count 1", onlyFor: "status with no keys"},
-		{command: "wait 0 1", onlyFor: "--replicas"},
+		{command: "wait 0 1", onlyFor: "--replicas, and a roll that outlasts a failover"},
+		{command: "info replication", onlyFor: "a sure sign of lost data, and the eviction policy"},
 		{command: "asking", clusters: true},
 	}
 }
@@ -79,7 +80,7 @@ func (e *exam) checkACL(ctx context.Context) finding {
 		}
 	}
 	// A pattern can cover the doctor's key and still miss the helper keys.
-	if keysDenied || mentions(e.look(ctx).Err, "to access") {
+	if keysDenied || e.helperKeysDenied(ctx) {
 		denied, rules, essential = append(denied, "keys under the prefix"), append(rules, e.keyRules()...), true
 	} else if !keysAllowed { // a denied command hides whether its key is allowed
 		rules = append(rules, e.keyRules()...)
@@ -92,6 +93,11 @@ func (e *exam) checkACL(ctx context.Context) finding {
 		f.verdict, f.code = failed, exitDenied
 	}
 	return f
+}
+
+func (e *exam) helperKeysDenied(ctx context.Context) bool {
+	_, err := e.readRoll(ctx)
+	return mentions(err, "to access") || mentions(e.look(ctx).Err, "to access")
 }
 
 // grant returns the command that gives the user the rules, as redis-cli takes it.
@@ -112,6 +118,9 @@ func (e *exam) keyRules() []string {
 	}
 	return rules
 }
+
+// channelRule covers the waiters' channels and the news.
+func (e *exam) channelRule() string { return patternRule("&", e.prefix+store.HelperMark) }
 
 // patternRule returns the ACL rule for every name that begins with prefix.
 func patternRule(kind, prefix string) string {

@@ -51,14 +51,17 @@ func TestDoctorWarnsWhenConnectionsRunShort(t *testing.T) {
 
 func TestDoctorPassesOneEndpointWithSlotsAndNamesTheCost(t *testing.T) {
 	t.Parallel()
-	s := testredis.Real(t, "--cluster-enabled", "yes")
-	admin := s.Node.Admin()
+	testredis.Need(t)
+	node, err := redisserver.Start("--cluster-enabled", "yes")
+	must(t, err)
+	t.Cleanup(node.Close)
+	admin, url := node.Admin(), "redis://"+node.Addr()
 	must(t, admin.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
 	testredis.Eventually(t, 20*time.Second, "the one-node cluster is up", func() bool {
 		return strings.Contains(admin.ClusterInfo(t.Context()).Val(), "cluster_state:ok")
 	})
-	tool(t, s.URL(), "doctor").expect(0, "ok    scripts", "warn  slots", "one more round trip", "1 warned")
-	tool(t, s.URL(), "doctor", "--prefix", "{lease}:").expect(0, "ok    slots", "0 warned")
+	tool(t, url, "doctor").expect(0, "ok    scripts", "warn  slots", "one more round trip", "only the shard that has the roll", "1 warned")
+	tool(t, url, "doctor", "--prefix", "{lease}:").expect(0, "ok    slots", "0 warned")
 }
 
 func TestDoctorOnAClusterNamesMovesAndWhatTheACLLacks(t *testing.T) {
@@ -71,7 +74,7 @@ func TestDoctorOnAClusterNamesMovesAndWhatTheACLLacks(t *testing.T) {
 	}
 	allow("on >secret allchannels ~lease:* ~a{}* +@all -client -readonly")
 	url := "redis+cluster://app:secret@" + s.Addrs()[0]
-	tool(t, url, "doctor").expect(0, "ok    slots", "0 warned")
+	tool(t, url, "doctor").expect(0, "ok    slots", "half-moved slot", "0 warned")
 	tool(t, url+"?client_name=app", "doctor").expect(77, "needs +client|setname")
 	tool(t, url+"?route_by_latency=true", "doctor").expect(77, "need +readonly")
 

@@ -12,6 +12,8 @@ import (
 // noticePatience is how long the doctor waits for a notice, once the release that sent it is answered.
 const noticePatience = 2 * time.Second
 
+const pubSubMend = "let SUBSCRIBE, and PUBLISH from a script, through any proxy"
+
 var (
 	errNoLine   = errors.New("nobody can stand in line here, so waiters poll")
 	errNoNotice = errors.New("a release's notice did not arrive")
@@ -63,7 +65,7 @@ func (e *exam) checkPubSub(ctx context.Context) finding {
 }
 
 func (e *exam) subscribe(ctx context.Context, heard ear) error {
-	e.store.Listen(e.key, heard)
+	e.store.Listen(e.trialKey, heard)
 	select {
 	case err := <-heard.subscription:
 		return err
@@ -90,9 +92,9 @@ func (e *exam) releaseToWaiter(ctx context.Context) error {
 func (e *exam) noWakeUps(why error) finding {
 	f := finding{verdict: warned, detail: "waiters get no wake-ups, so they poll: " + describe(why)}
 	if isDenied(why) {
-		f.mend = e.grant("+subscribe", "+publish", patternRule("&", store.WakeChannel(e.prefix, "")))
+		f.mend = e.grant("+subscribe", "+publish", e.channelRule())
 	} else {
-		f.mend = "let SUBSCRIBE, and PUBLISH from a script, through any proxy"
+		f.mend = pubSubMend
 	}
 	return f
 }

@@ -20,9 +20,13 @@ const (
 	maxTags = 110_000
 )
 
-// findKey names a key on the exam's node. Its hash tag is the same in every
-// run, so that runs share a fence counter, and the rest is its own.
-func (e *exam) findKey(ctx context.Context) (string, error) {
+// trialPrefix is where the doctor takes its key. Under the application's own prefix, a grant
+// that ignores a recovery would raise the fence counter, and holders would then fail to reclaim.
+func (d *doctor) trialPrefix() string { return d.prefix + store.HelperMark + "doctor:" }
+
+// findKey names a key that prefix puts on the exam's node. Its hash tag is the same
+// in every run, so that runs share a fence counter, and the rest is its own.
+func (e *exam) findKey(ctx context.Context, prefix string) (string, error) {
 	cluster, isCluster := e.rdb.(*redis.ClusterClient)
 	unique := rand.Text()
 	for tag := range maxTags {
@@ -30,7 +34,7 @@ func (e *exam) findKey(ctx context.Context) (string, error) {
 		if !isCluster {
 			return key, nil
 		}
-		if owner, err := cluster.MasterForKey(ctx, e.prefix+key); err != nil || owner == e.node {
+		if owner, err := cluster.MasterForKey(ctx, prefix+key); err != nil || owner == e.node {
 			return key, err
 		}
 	}
@@ -46,7 +50,7 @@ func (e *exam) look(ctx context.Context) store.LookResult {
 	return e.store.Look(ctx, time.Time{}, store.LookRequest{}, e.parts())[0]
 }
 
-func (e *exam) parts() []store.Part { return e.store.Split([]string{e.key}) }
+func (e *exam) parts() []store.Part { return e.store.Split([]string{e.trialKey}) }
 
 func (e *exam) take(ctx context.Context, claim store.Claim, place store.Place) store.TakeResult {
 	return e.store.Take(ctx, time.Time{}, store.TakeRequest{Claim: claim, Place: place}, e.parts())[0]

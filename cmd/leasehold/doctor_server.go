@@ -17,9 +17,11 @@ import (
 // An exam is the checks of one primary, made in turn.
 type exam struct {
 	*doctor
-	node  *redis.Client
-	store *store.Store
-	key   string // the doctor's own, without the prefix; empty if none falls on this node
+	node *redis.Client
+	key  string // for probes, and never written; without the prefix, and empty if none falls on this node
+
+	store    *store.Store // under the trial prefix
+	trialKey string       // the one that it takes
 }
 
 func mentions(err error, text string) bool { return err != nil && strings.Contains(err.Error(), text) }
@@ -38,7 +40,10 @@ func (e *exam) checkConnection(ctx context.Context) finding {
 	if _, err := e.info(ctx, "sentinel", "sentinel_masters"); err == nil {
 		return finding{verdict: failed, detail: "this server is a Sentinel", mend: "write the URL as redis+sentinel://HOST:PORT?master_name=NAME"}
 	}
-	if e.key, err = e.findKey(ctx); err != nil {
+	if e.key, err = e.findKey(ctx, e.prefix); err == nil {
+		e.trialKey, err = e.findKey(ctx, e.trialPrefix())
+	}
+	if err != nil {
 		return unreachable(err)
 	}
 	clients, _ := e.info(ctx, "clients", "maxclients") // a server that does not say passes
@@ -110,17 +115,19 @@ func unread(err error, byHand string) finding {
 func (e *exam) checkEviction(ctx context.Context) finding {
 	memory, err := e.info(ctx, "memory", "maxmemory_policy")
 	if err != nil {
-		return unread(err, "check that maxmemory-policy is noeviction")
+		return unread(err, "check that maxmemory-policy is noeviction or volatile-*")
 	}
-	const mend = "CONFIG SET maxmemory-policy noeviction, and the same in redis.conf (a hosted service has a setting for it); or keep locks apart from caches"
-	switch policy := memory["maxmemory_policy"]; {
-	case policy == "noeviction":
-		return finding{verdict: passed, detail: "maxmemory-policy is noeviction"}
-	case memory["maxmemory"] == "0":
-		return finding{verdict: warned, detail: "maxmemory-policy is " + policy + ", which will evict held locks once maxmemory is set", mend: mend}
-	default:
-		return finding{verdict: failed, detail: "maxmemory-policy is " + policy + ", which evicts held locks when memory is full", mend: mend}
+	eviction := store.Eviction{Policy: memory["maxmemory_policy"], Unlimited: memory["maxmemory"] == "0"}
+	policy := "maxmemory-policy is " + eviction.Policy
+	switch onceLimited := (store.Eviction{Policy: eviction.Policy}); {
+	case eviction.Unsafe():
+		return finding{verdict: failed, detail: policy + ", which may evict any key, so no lease is granted", mend: evictionMend}
+	case onceLimited.Unsafe():
+		return finding{verdict: warned, detail: policy + ", under which no lease is granted once maxmemory is set", mend: evictionMend}
+	case onceLimited.NeedsLedger():
+		return finding{verdict: passed, detail: policy + ", which leases survive"}
 	}
+	return finding{verdict: passed, detail: policy}
 }
 
 func (e *exam) checkReplicas(ctx context.Context) finding {
@@ -134,27 +141,32 @@ func (e *exam) checkReplicas(ctx context.Context) finding {
 	if replication["role"] != "master" {
 		return finding{verdict: failed, detail: "this server is a replica", mend: primaryMend}
 	}
-	online, all := 0, 0
-	for ; replication[fmt.Sprint("slave", all)] != ""; all++ {
-		if strings.Contains(replication[fmt.Sprint("slave", all)], "state=online") {
+	online, all := 0, replicasIn(replication)
+	for _, replica := range all {
+		if strings.Contains(replica, "state=online") {
 			online++
 		}
 	}
 	switch {
-	case all == 0:
+	case len(all) == 0:
 		return finding{verdict: passed, detail: "none connected"}
-	case online < all:
-		return finding{verdict: warned, detail: fmt.Sprintf("%d of %d online", online, all), mend: replicaMend}
+	case online < len(all):
+		return finding{verdict: warned, detail: fmt.Sprintf("%d of %d online", online, len(all)), mend: replicaMend}
 	}
-	return finding{
-		verdict: warned,
-		detail:  fmt.Sprintf("%d online; a failover can lose a lease that has not reached them", online),
-		mend:    "check the fence where you write, or pass --replicas 1 to run (and to doctor, to test it)",
+	return finding{verdict: passed, detail: fmt.Sprintf("%d online", online)}
+}
+
+// replicasIn returns each replica's line of INFO replication.
+func replicasIn(replication map[string]string) (lines []string) {
+	for i := 0; replication[fmt.Sprint("slave", i)] != ""; i++ {
+		lines = append(lines, replication[fmt.Sprint("slave", i)])
 	}
+	return lines
 }
 
 const (
-	clientsMend = "raise maxclients, or shrink the applications' pools: Leasehold opens a few connections beside them"
-	primaryMend = "point the URL at the primary, or use a redis+sentinel:// URL"
-	replicaMend = "add replicas, or see INFO replication and their logs for why they lag"
+	clientsMend  = "raise maxclients, or shrink the applications' pools: Leasehold opens a few connections beside them"
+	evictionMend = "CONFIG SET maxmemory-policy noeviction, or volatile-lru, and the same in redis.conf (a hosted service has a setting for it); or keep locks apart from caches"
+	primaryMend  = "point the URL at the primary, or use a redis+sentinel:// URL"
+	replicaMend  = "add replicas, or see INFO replication and their logs for why they lag"
 )

@@ -36,7 +36,11 @@ func wantFinding(t *testing.T, got finding, want verdict, text string) {
 func TestDoctorHearsANoticeOnlyIfAScriptCanSendOne(t *testing.T) {
 	testredis.EachVirtual(t, func(t *testing.T, s *testredis.Server) {
 		muted := faultproxy.InScripts("local function refusal(command) return command == 'PUBLISH' and 'not from a script' end")
-		wantFinding(t, examined(t, s.Client(t, testredis.Behind(muted)))["pub/sub"], warned, "did not arrive")
+		findings := examined(t, s.Client(t, testredis.Behind(muted)))
+		wantFinding(t, findings["pub/sub"], warned, "did not arrive")
+		if notes := strings.Join(findings["protection"].notes, "\n"); !strings.Contains(notes, "news: by polling") {
+			t.Errorf("the protection is said to be:\n%s", notes)
+		}
 		if s.Sharded() {
 			wantFinding(t, examined(t, s.Client(t, testredis.Behind(faultproxy.PublishInOwnSlot())))["pub/sub"], passed, "arrives")
 		}

@@ -17,16 +17,17 @@ func TestDoctorPassesEveryShardAndLeavesOnlyItsFence(t *testing.T) {
 	testredis.Each(t, func(t *testing.T, s *testredis.Server) {
 		shards := 0
 		s.EachNode(t, func(*redis.Client) { shards++ })
+		before := s.Keys(t)
 		for range 2 {
 			output := tool(t, s.URL(), "doctor").expect(0, "0 warned, 0 failed")
-			for _, check := range []string{"connection", "scripts", "ACL", "limits", "pub/sub"} {
+			for _, check := range []string{"connection", "scripts", "ACL", "limits", "pub/sub", "protection"} {
 				if strings.Count(output, "ok    "+check) != shards {
 					t.Fatalf("%s did not pass on %d shards:\n%s", check, shards, output)
 				}
 			}
 		}
 		expectOnlyFences(t, s)
-		if keys := s.Keys(t); len(keys) != shards {
+		if keys := keysAddedSince(t, s, before); len(keys) != shards {
 			t.Errorf("want one fence counter a shard, got %q", keys)
 		}
 		tool(t, s.URL(), "doctor", "--prefix", "{tag}").expect(0, "ok    scripts", "0 failed")
@@ -74,7 +75,7 @@ func TestDoctorsAdviceMendsAnEmptyACL(t *testing.T) {
 	for _, advice := range regexp.MustCompile(`mend: (ACL SETUSER.*)`).FindAllStringSubmatch(output, -1) {
 		admin(advice[1])
 	}
-	tool(t, url, "doctor").expect(0, "6 ok, 0 warned, 0 failed, 2 skipped")
+	tool(t, url, "doctor").expect(0, "9 ok, 0 warned, 0 failed, 0 skipped")
 	tool(t, url, "run", "a", "b", "--", binary, "--redis", url, "status").expect(0, "\na ", "\nb ")
 
 	if s.Client(t).Do(t.Context(), "ACL", "SETUSER", "app", "+msetex", "-psetex").Err() == nil { // where MSETEX exists
@@ -87,13 +88,38 @@ func TestDoctorsAdviceMendsAnEmptyACL(t *testing.T) {
 	expectOnlyFences(t, s)
 }
 
+func TestDoctorSaysWhatProtectsAUserAndWhichLimitsApply(t *testing.T) {
+	t.Parallel()
+	s := testredis.Real(t)
+	always := []string{"absent holder", "unheard removal", "no live holder", "other clients", "a proxy that keeps connections open"}
+	output := tool(t, s.URL(), "doctor").expect(0, append(always, "ok    protection", "replication ID", "WAIT: not needed", "news: by subscription")...)
+	for _, limit := range []string{"half-moved slot", "replaced primary", "without INFO"} {
+		if strings.Contains(output, limit) {
+			t.Errorf("%q does not apply:\n%s", limit, output)
+		}
+	}
+
+	allow := func(rules string) {
+		must(t, s.Node.Admin().ACLSetUser(t.Context(), "app", strings.Fields(rules)...).Err())
+	}
+	allow("on >secret ~lease:* resetchannels +@all -@dangerous -wait")
+	url := "redis://app:secret@" + s.Addrs()[0]
+	tool(t, url, "doctor").expect(0, append(always, "warn  ACL", "ACL SETUSER app +wait +info", "warn  protection", "only a marker script",
+		"ledger: kept", "WAIT: not permitted", "news: by polling", `"&lease:~leasehold:*"`, "without INFO", "replaced primary")...)
+	allow("+wait +info &lease:~leasehold:*")
+	tool(t, url, "doctor").expect(0, "9 ok")
+}
+
 func TestDoctorFindsEvictionAndFullMemory(t *testing.T) {
 	t.Parallel()
-	s := testredis.Real(t, "--maxmemory-policy", "volatile-lru")
+	s := testredis.Real(t, "--maxmemory-policy", "allkeys-lru")
 	rdb := s.Client(t)
-	tool(t, s.URL(), "doctor").expect(0, "warn  eviction", "maxmemory-policy noeviction")
+	tool(t, s.URL(), "doctor").expect(0, "warn  eviction", "maxmemory-policy noeviction", "ledger: not needed")
 	must(t, rdb.ConfigSet(t.Context(), "maxmemory", "1gb").Err())
-	tool(t, s.URL(), "doctor").expect(1, "FAIL  eviction")
+	tool(t, s.URL(), "doctor").expect(1, "FAIL  eviction", "FAIL  protection", "ErrEvicting")
+	tool(t, s.URL(), "run", "k", "--", binary).expect(69, "no lease is safe", `"allkeys-lru"`, "set that to noeviction")
+	must(t, rdb.ConfigSet(t.Context(), "maxmemory-policy", "volatile-lru").Err())
+	tool(t, s.URL(), "doctor").expect(0, "ok    eviction", "ledger: kept", "0 warned")
 	must(t, rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
 	tool(t, s.URL(), "doctor").expect(1, "FAIL  scripts", "raise maxmemory")
 }
@@ -103,8 +129,11 @@ func TestReplicasAreCountedAndRequired(t *testing.T) {
 	s, set := testredis.NewReplicated(t, 1)
 	short := tool(t, s.URL(), "doctor", "--replicas", "2").start()
 	refused := tool(t, s.URL(), "run", "-n", "--replicas", "2", "a", "--", binary).start()
-	tool(t, s.URL(), "doctor").expect(0, "1 online")
-	tool(t, s.URL(), "doctor", "--replicas", "1").expect(0, "ok    replicas")
+	tool(t, s.URL(), "doctor").expect(0, "ok    replicas    1 online", "waits for the replicas", "replaced primary")
+	if output := tool(t, s.URL(), "doctor", "--replicas", "1").expect(0, "ok    replicas"); strings.Contains(output, "replaced primary") {
+		t.Error(output)
+	}
+	tool(t, s.URL()+"?read_timeout=390ms", "doctor").expect(0, "warn  protection", "raise read_timeout")
 	tool(t, s.URL(), "run", "--replicas", "1", "b", "--", binary, "--help").expect(0)
 	tool(t, "redis://"+set.Replicas[0].Addr(), "doctor").expect(1, "this server is a replica")
 	short.expect(1, "FAIL  replicas", "1 of 2")
@@ -121,12 +150,16 @@ func TestDoctorNamesADeadShardAndChecksTheOthers(t *testing.T) {
 	if strings.Count(output, "ok    scripts") != 2 {
 		t.Error(output)
 	}
+	tool(t, s.URL(), "status", "--roll").expect(69)
 }
 
 func TestSentinelsLeadToThePrimary(t *testing.T) {
 	t.Parallel()
 	s, _ := testredis.NewSentinel(t)
 	tool(t, s.URL(), "run", "k", "--", binary, "--redis", s.URL(), "status").expect(0, "\nk ")
-	tool(t, s.URL(), "doctor").expect(0, "ok    scripts", "0 failed")
+	tool(t, s.URL(), "run", "--owner", "me", "k", "--", binary, "--redis", s.URL(), "status", "--roll").expect(0, "\nprimary  me ")
+	if output := tool(t, s.URL(), "doctor").expect(0, "ok    scripts", "0 failed"); strings.Contains(output, "no sign") {
+		t.Error(output)
+	}
 	tool(t, "redis://"+s.Addrs()[0], "doctor").expect(1, "this server is a Sentinel")
 }

@@ -73,6 +73,8 @@ func exitFor(err error) *exit {
 		return &exit{code: exitUsage, message: describe(err)}
 	case errors.Is(err, store.ErrClusterNode):
 		return &exit{code: exitUsage, message: clusterNodeHint}
+	case errors.Is(err, lease.ErrEvicting):
+		return &exit{code: exitUnavailable, message: "no lease is safe on this server, since " + describe(err)}
 	case isDenied(err):
 		return &exit{code: exitDenied, message: "not permitted: " + describe(err) + " (leasehold doctor says how to mend it)"}
 	}

@@ -58,6 +58,8 @@ func valueForm(flag *pflag.Flag) string {
 	switch flag.Value.Type() {
 	case "duration":
 		return "seconds, or a duration such as 500ms or 1h30m, and nothing negative"
+	case "time":
+		return "seconds, or a duration such as 500ms or 1h30m"
 	case "number":
 		return "a whole number, 1 or more"
 	case "bool":
@@ -79,13 +81,27 @@ func (d *duration) String() string {
 }
 
 func (d *duration) Set(text string) (err error) {
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
-	}
-	if d.Duration, err = time.ParseDuration(text); err == nil && d.Duration < 0 {
+	if d.Duration, err = parseDuration(text); err == nil && d.Duration < 0 {
 		return errors.New("negative")
 	}
 	return err
+}
+
+// A signedDuration is a duration that may be negative.
+type signedDuration struct{ time.Duration }
+
+func (d *signedDuration) Type() string { return "time" }
+
+func (d *signedDuration) Set(text string) (err error) {
+	d.Duration, err = parseDuration(text)
+	return err
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	return time.ParseDuration(text)
 }
 
 // A positive is a flag that takes a whole number above zero. It is zero if not given.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -63,10 +64,14 @@ func listLocks(ctx context.Context, client *lease.Client) ([]lock, error) {
 	return locksOf(slices.Sorted(maps.Keys(found)), found), nil
 }
 
+// byKey sorts each key's holders by owner, since the server's order changes with every renewal.
 func byKey(holders []lease.Holder) map[string][]lease.Holder {
 	found := map[string][]lease.Holder{}
 	for _, h := range holders {
 		found[h.Key] = append(found[h.Key], h)
+	}
+	for _, sharers := range found {
+		slices.SortStableFunc(sharers, func(a, b lease.Holder) int { return strings.Compare(a.Owner, b.Owner) })
 	}
 	return found
 }

@@ -2,7 +2,7 @@
 // machines. It also lists and breaks locks, and checks a server's setup.
 //
 //	leasehold run [flags] KEY... -- COMMAND [ARG...]
-//	leasehold status [--json] [KEY...]
+//	leasehold status [--json] [--roll] [KEY...]
 //	leasehold break KEY...
 //	leasehold doctor
 //	leasehold --version

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -132,11 +133,15 @@ func exists(t *testing.T, s *testredis.Server) func(key string) bool {
 	}
 }
 
+var rollKey = regexp.MustCompile(`~leasehold:turn.*/(roll|terms)$`)
+
+// expectOnlyFences allows the other keys that stay for good too. It allows a roll only
+// if the test itself still holds a key.
 func expectOnlyFences(t *testing.T, s *testredis.Server, except ...string) {
 	t.Helper()
 	others := func() []string {
 		return slices.DeleteFunc(s.Keys(t), func(key string) bool {
-			return strings.Contains(key, "~leasehold:fence") || steps.IsReceipt(key) || slices.Contains(except, key)
+			return steps.IsLasting(key) || steps.IsReceipt(key) || slices.Contains(except, key) || except != nil && rollKey.MatchString(key)
 		})
 	}
 	for _, key := range others() {
@@ -147,7 +152,13 @@ func expectOnlyFences(t *testing.T, s *testredis.Server, except ...string) {
 	if n := steps.QueueEntries(t, s); n > 0 {
 		t.Errorf("%d entries were left in line", n)
 	}
-	testredis.Eventually(t, patience, "the waiters' presences lapse", func() bool { return len(others()) == 0 })
+	testredis.Eventually(t, patience, "the waiters' presences lapse, and the roll is empty", func() bool { return len(others()) == 0 })
+}
+
+// keysAddedSince returns the server's keys that are not among before.
+func keysAddedSince(t *testing.T, s *testredis.Server, before []string) []string {
+	t.Helper()
+	return slices.DeleteFunc(s.Keys(t), func(key string) bool { return slices.Contains(before, key) })
 }
 
 func must(t *testing.T, err error) {

@@ -68,15 +68,19 @@ func rounded(d time.Duration) time.Duration {
 
 func ownerOf(h lease.Holder) string { return cmp.Or(cell(h.Owner), "another program") }
 
-// ownersOf names the first few holders, and counts the rest.
 func ownersOf(holders []lease.Holder) string {
-	const most = 5
 	var names []string
-	for _, h := range holders[:min(len(holders), most)] {
+	for _, h := range holders {
 		names = append(names, ownerOf(h))
 	}
-	if len(holders) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), len(holders)-most)
+	return firstFew(names)
+}
+
+// firstFew lists the first few names, and counts the rest.
+func firstFew(names []string) string {
+	const most = 5
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
 	return strings.Join(names, ", ")
 }

@@ -22,6 +22,9 @@ type plan struct {
 	minHold  time.Duration
 	busyCode int
 
+	owner        string // the Client's, so that the roll has it too
+	restartGrace time.Duration
+
 	waits     bool
 	waitLimit time.Duration // zero for none
 	retry     retry.Policy
@@ -35,6 +38,7 @@ type runFlags struct {
 	*pflag.FlagSet
 	ttl, wait, minHold, maxHold duration
 	killAfter                   duration
+	restartGrace                signedDuration
 	allowDaemons                bool
 	retry, owner                string
 	keyFiles                    []string
@@ -52,13 +56,13 @@ that it started have exited. COMMAND gets the lease's fence in LEASEHOLD_FENCE. 
 lease is lost, they all get SIGTERM, and SIGKILL before the keys can run out.
 
 The exit status is COMMAND's (128+n for signal n, 126 or 127 if it cannot start), else
-75 busy, 76 lease lost, 69 Redis unavailable, 77 not permitted, 64 usage.`,
+75 busy, 76 lease lost, 69 Redis unavailable or unsafe, 77 not permitted, 64 usage.`,
 		Example: `  leasehold run -w 30 deploy:web deploy:db -- ./deploy.sh --all
   leasehold run --min-hold 5m -E 0 nightly-report -- ./report.sh
   leasehold run --permits 4 bank-api -- ./pay.sh
   leasehold run -n --keys-from rows.txt -- ./settle rows.txt`,
 	}
-	f := &runFlags{FlagSet: cmd.Flags(), ttl: duration{30 * time.Second}}
+	f := &runFlags{FlagSet: cmd.Flags(), ttl: duration{30 * time.Second}, restartGrace: signedDuration{30 * time.Second}}
 	f.SortFlags = false
 	f.BoolVarP(&f.shared, "shared", "s", false, "take a read lock, which admits other shared runs")
 	f.Var(&f.permits, "permits", "admit up to `n` holders of each key at once")
@@ -74,6 +78,7 @@ The exit status is COMMAND's (128+n for signal n, 126 or 127 if it cannot start)
 	f.Var(&f.killAfter, "kill-after", "after a signal, kill what is left of the job in this time\n(default never)")
 	f.BoolVar(&f.allowDaemons, "allow-daemons", false, "neither wait for nor signal a process that starts its own session")
 	f.Uint8Var(&f.replicas, "replicas", 0, "count a grant or renewal only once `n` replicas have it")
+	f.Var(&f.restartGrace, "restart-grace", "after Redis has lost data, wait at most this long for absent\nholders; negative turns that protection off")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		p, err := f.plan(args)
@@ -93,6 +98,8 @@ func (f *runFlags) plan(args []string) (p *plan, err error) {
 		return nil, usageError("no command after --: write leasehold run KEY... -- COMMAND [ARG...]")
 	case f.ttl.Duration == 0:
 		return nil, usageError("--ttl must be from 100ms to 24h, not 0")
+	case f.restartGrace.Duration == 0:
+		return nil, usageError("--restart-grace must not be 0: give a time, or -1 to turn the protection off")
 	case f.shared && f.permits > 0:
 		return nil, usageError("--shared admits any number of holders, which contradicts --permits")
 	}
@@ -100,9 +107,10 @@ func (f *runFlags) plan(args []string) (p *plan, err error) {
 		return nil, err
 	}
 	p = &plan{ttl: f.ttl.Duration, minHold: f.minHold.Duration, busyCode: int(f.busyCode), options: []lease.Option{
-		lease.WithTTL(f.ttl.Duration), lease.WithOwner(f.owner), lease.WithReplicas(int(f.replicas)),
+		lease.WithTTL(f.ttl.Duration), lease.WithReplicas(int(f.replicas)),
 		lease.WithMinHold(f.minHold.Duration), lease.WithMaxHold(f.maxHold.Duration), lease.WithPermits(int(f.permits)),
 	}}
+	p.owner, p.restartGrace = f.owner, f.restartGrace.Duration
 	p.rules = jobRules{grace: graceFor(p.ttl), killAfter: f.killAfter.Duration, allowDaemons: f.allowDaemons}
 	if f.shared {
 		p.options = append(p.options, lease.Shared())

@@ -23,11 +23,12 @@ func (p *plan) run(ctx context.Context, srv *server) error {
 		return err
 	}
 	var givenBack atomic.Bool // to the library that is a loss, but it is not news
-	client, err := lease.New(rdb, lease.WithPrefix(srv.prefix), lease.WithObserver(func(e lease.Event) {
+	observer := lease.WithObserver(func(e lease.Event) {
 		if !givenBack.Load() {
 			announce(e)
 		}
-	}))
+	})
+	client, err := lease.New(rdb, lease.WithPrefix(srv.prefix), lease.WithOwner(p.owner), lease.WithRestartGrace(p.restartGrace), observer)
 	if err != nil {
 		return err
 	}
@@ -147,8 +148,8 @@ func watchFor(signals <-chan os.Signal, interrupt func()) func() os.Signal {
 	})
 }
 
-// closeClient lets rollbacks and releases finish, unless Redis is not answering
-// or another signal comes. A Close that it stops waiting for ends with the process.
+// closeClient lets rollbacks and releases finish, and the client leave the roll, unless Redis
+// is not answering or another signal comes. A Close that it stops waiting for ends with the process.
 func closeClient(client *lease.Client, outcome error, signals <-chan os.Signal) {
 	closed := make(chan struct{})
 	go func() {

@@ -57,6 +57,7 @@ func TestTheCommandRunsUnderTheLeaseWithItsOwnInputOutputAndStatus(t *testing.T)
 			t.Errorf("holds %q", s.Keys(t))
 		}
 		script(t, s.URL(), "-n c", "").expect(75, `"c" is held by me`)
+		s.Prepare(t, "other:")
 		script(t, s.URL(), "-n --prefix other: c", "").expect(0)
 		fmt.Fprintln(p.input, "this")
 		p.expect(7, "got this")
@@ -135,11 +136,12 @@ func TestAMinimumHoldRunsAJobOnce(t *testing.T) {
 func TestACommandThatCannotStartTakesNoKey(t *testing.T) {
 	t.Parallel()
 	s, dir := testredis.Mini(t), t.TempDir()
+	before := s.Keys(t)
 	must(t, os.WriteFile(dir+"/plain", nil, 0o600))
 	for name, code := range map[string]int{"no-such-program": 127, dir + "/absent": 127, dir + "/plain": 126, dir: 126} {
 		tool(t, s.URL(), "run", "--min-hold", "1m", "k", "--", name).expect(code, "cannot run")
 	}
-	if keys := s.Keys(t); len(keys) > 0 {
+	if keys := keysAddedSince(t, s, before); len(keys) > 0 {
 		t.Errorf("wrote %q", keys)
 	}
 }
@@ -215,14 +217,19 @@ func TestALossKillsTheWholeGroupBeforeTheKeysRunOut(t *testing.T) {
 	})
 }
 
-func TestABrokenKeyEndsTheCommand(t *testing.T) {
+func TestABrokenOrDeletedKeyEndsTheCommand(t *testing.T) {
 	testredis.Each(t, func(t *testing.T, s *testredis.Server) {
 		p := script(t, s.URL(), "--ttl 2 a b", stubborn)
 		straggler := p.ready()
-		tool(t, s.URL(), "break", "b").expect(0)
+		must(t, s.Client(t).Del(t.Context(), "lease:b").Err())
 		if p.expect(76, "asked", `"b" was deleted`); alive(straggler) {
 			t.Error("the straggler lives")
 		}
+
+		p = script(t, s.URL(), "--ttl 1h a b", "echo ready; exec sleep 60") // no renewal will tell it
+		p.ready()
+		tool(t, s.URL(), "break", "b").expect(0)
+		p.expect(76, `"b" was `)
 		expectOnlyFences(t, s)
 	})
 }

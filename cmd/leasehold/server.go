@@ -78,8 +78,19 @@ func (s *server) open() (redis.UniversalClient, error) {
 	return target.Client(nil), nil
 }
 
-// query runs ask with a Client, within the timeout.
-func (s *server) query(ctx context.Context, ask func(context.Context, *lease.Client) error) error {
+// bySentinel is what go-redis has for the address of a primary that the Sentinels name.
+const bySentinel = "FailoverClient"
+
+func serverName(addr string) string {
+	if addr == bySentinel {
+		return "primary"
+	}
+	return addr
+}
+
+// query runs ask with a Client, within the timeout. The Client takes no lease, and so joins no
+// roll. Its protection stays on, or a break could hand a key to a waiter during a recovery.
+func (s *server) query(ctx context.Context, ask func(context.Context, redis.UniversalClient, *lease.Client) error) error {
 	rdb, err := s.open()
 	if err != nil {
 		return err
@@ -92,7 +103,7 @@ func (s *server) query(ctx context.Context, ask func(context.Context, *lease.Cli
 
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	err = ask(ctx, client)
+	err = ask(ctx, rdb, client)
 	if err != nil && ctx.Err() != nil && mayPass(err) {
 		return &exit{code: exitUnavailable, message: fmt.Sprintf("Redis did not finish answering within %v: check the server, or raise --timeout", s.timeout.Duration)}
 	}

@@ -101,7 +101,7 @@ func TestStatusSaysForWhomAKeyIsReserved(t *testing.T) {
 
 func TestAReservedKeyIsStillFreeInJSON(t *testing.T) {
 	locks := []lock{{key: "k", line: []lease.Waiter{{Owner: "next", Waited: time.Second, KeyCount: 2}}}}
-	r := parseStatus(t, formatJSON(locks))
+	r := parseStatus(t, formatJSON(locks, recordOf))
 	if r[0].State != "free" || !r[0].Reserved || r[0].Owner != "" || r[0].TTL != nil || r[0].Waiters[0].Waited != 1000 {
 		t.Errorf("got %+v", r)
 	}
@@ -110,7 +110,7 @@ func TestAReservedKeyIsStillFreeInJSON(t *testing.T) {
 
 func TestBreakTakesFromASharedKeyOnlyTheHoldersChosen(t *testing.T) {
 	testredis.Each(t, func(t *testing.T, s *testredis.Server) {
-		for _, owner := range []string{"dead", "dead", "live", "other"} {
+		for _, owner := range []string{"other", "dead", "live", "dead"} {
 			share(t, s, owner, lease.Shared(), "k")
 		}
 		hold(t, s, "plain", "p")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,8 +13,10 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
+	"github.com/leasehold/leasehold/internal/store"
 	"github.com/leasehold/leasehold/lease"
 )
 
@@ -23,33 +26,56 @@ func newStatusCommand(srv *server) *cobra.Command {
 		Short: "Show who holds the keys and who waits, or list every lock under the prefix",
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
+	roll := cmd.Flags().Bool("roll", false, "show the clients that may hold leases, and whom a recovery waits for")
 	srv.addTimeoutFlag(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		keys, err := checkKeyArgs(args)
 		if err != nil {
 			return err
 		}
-		var locks []lock
-		err = srv.query(cmd.Context(), func(ctx context.Context, client *lease.Client) (err error) {
-			if len(keys) == 0 {
-				locks, err = listLocks(ctx, client)
-			} else if locks, err = inspectLocks(ctx, client, keys); err == nil {
-				err = readLines(ctx, client, locks)
-			}
-			return err
-		})
-		switch {
-		case err != nil:
-			return err
-		case *asJSON:
-			return emit(formatJSON(locks))
-		case len(locks) == 0:
-			say("no locks under the prefix %q", srv.prefix)
-			return nil
+		if *roll {
+			return showRolls(cmd.Context(), srv, keys, *asJSON)
 		}
-		return emit(formatTable(locks))
+		return showLocks(cmd.Context(), srv, keys, *asJSON)
 	}
 	return cmd
+}
+
+func showLocks(ctx context.Context, srv *server, keys []string, asJSON bool) error {
+	var locks []lock
+	var rolls []store.Report
+	err := srv.query(ctx, func(ctx context.Context, rdb redis.UniversalClient, client *lease.Client) (err error) {
+		if len(keys) == 0 {
+			locks, err = listLocks(ctx, client)
+		} else if locks, err = inspectLocks(ctx, client, keys); err == nil {
+			err = readLines(ctx, client, locks)
+		}
+		if err == nil {
+			rolls = glanceAtRolls(ctx, rdb, srv.prefix, keys)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	noteRecoveries(rolls)
+	if asJSON {
+		return emit(formatJSON(locks, recordOf))
+	}
+
+	var tables []string
+	if len(locks) == 0 {
+		say("no locks under the prefix %q", srv.prefix)
+	} else {
+		tables = append(tables, formatTable(locks))
+	}
+	if len(keys) == 0 && anyMembers(rolls) && isTerminal(os.Stdout) { // a program would take its rows for locks
+		tables = append(tables, formatRolls(rolls))
+	}
+	if tables == nil {
+		return nil
+	}
+	return emit(strings.Join(tables, "\n"))
 }
 
 func formatTable(locks []lock) string {
@@ -141,10 +167,10 @@ func millisecondsLeft(h lease.Holder) *int64 {
 	return new(h.TTL.Milliseconds())
 }
 
-func formatJSON(locks []lock) string {
-	records := make([]keyRecord, len(locks))
-	for i, l := range locks {
-		records[i] = recordOf(l)
+func formatJSON[T, Record any](items []T, record func(T) Record) string {
+	records := make([]Record, len(items))
+	for i, item := range items {
+		records[i] = record(item)
 	}
 	text, _ := json.MarshalIndent(records, "", "  ") // these types cannot fail
 

@@ -104,7 +104,7 @@ func TestNothingHangsOnADeadServer(t *testing.T) {
 		die(proxy)
 		for _, form := range []string{"redis://ADDR?", "redis+cluster://ADDR?", "redis+sentinel://ADDR?master_name=m&"} {
 			url := strings.Replace(form, "ADDR", addr, 1) + "read_timeout=1h&dial_timeout=1h"
-			for _, line := range []string{"status --timeout .3", "break --timeout .3 k", "doctor --timeout .3", "run -w .3 k -- go"} {
+			for _, line := range []string{"status --timeout .3", "status --roll --timeout .3", "break --timeout .3 k", "doctor --timeout .3", "run -w .3 k -- go"} {
 				running = append(running, tool(t, url, strings.Fields(line)...).start())
 			}
 		}
@@ -122,7 +122,7 @@ func TestAClusterNodeIsNotTakenForASingleServer(t *testing.T) {
 			tool(t, "redis+cluster://"+s.Addrs()[0], "doctor").expect(69, "begin the URL with redis://")
 			return
 		}
-		for line, code := range map[string]int{"status": 64, "run k -- go": 64, "doctor": 1} {
+		for line, code := range map[string]int{"status": 64, "status --roll": 64, "run k -- go": 64, "doctor": 1} {
 			tool(t, "redis://"+s.Addrs()[0], strings.Fields(line)...).expect(code, "redis+cluster://")
 		}
 	})

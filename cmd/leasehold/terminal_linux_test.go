@@ -254,6 +254,12 @@ func TestAWaiterOnATerminalNamesTheHolder(t *testing.T) {
 	c.press("", "ran")
 }
 
+func TestStatusOnATerminalShowsTheRollToo(t *testing.T) {
+	c := newConsole(t)
+	hold(t, c.server, "worker-3", "k")
+	c.enter(binary+" --redis "+c.server.URL()+" status", "OWNER", "worker-3", "ON THE ROLL", "worker-3", "prompt>")
+}
+
 func TestTheWholeGroupDiesWithTheWrapper(t *testing.T) {
 	t.Parallel()
 	p := script(t, testredis.Mini(t).URL(), "k", "trap 'echo supervised' USR1; sleep 60 & echo $! ready; wait; wait")

@@ -13,32 +13,35 @@ import (
 func TestBadUsageIsNamedAndTouchesNothing(t *testing.T) {
 	t.Parallel()
 	s := testredis.Mini(t)
+	before := s.Keys(t)
 	for line, phrase := range map[string]string{
-		"":                              "no command given",
-		"stauts":                        "did you mean status?",
-		"run k CMD":                     "no command after --",
-		"run k --":                      "no command after --",
-		"run k CMD -l":                  "go after --",
-		"run -- CMD":                    "no keys",
-		"run --ttl 0 k -- CMD":          "--ttl must be",
-		"run --ttl 1ms k -- CMD":        "from 100ms to 24h",
-		"run -w -1 k -- CMD":            "--wait takes seconds",
-		"run -w soon k -- CMD":          "--wait takes seconds",
-		"run -E 256 k -- CMD":           "0 to 255",
-		"run -n -w 1 k -- CMD":          "contradicts",
-		"run --retry often k -- CMD":    "constant 10ms",
-		"run --keys-from absent -- CMD": "absent",
-		"run ~leasehold:fence -- CMD":   "reserved",
-		"run --redis= k -- CMD":         "bad Redis URL",
-		"run --ttl":                     "needs a value",
-		"break":                         "no keys",
-		"run --permits 0 k -- CMD":      "1 or more",
-		"run --permits -2 k -- CMD":     "1 or more",
-		"run --permits two k -- CMD":    "1 or more",
-		"run -s --permits 2 k -- CMD":   "contradicts",
-		"break --owner= k":              "--owner is empty",
-		"break --all --owner me k":      "contradicts",
-		"doctor now":                    "no arguments",
+		"":                               "no command given",
+		"stauts":                         "did you mean status?",
+		"run k CMD":                      "no command after --",
+		"run k --":                       "no command after --",
+		"run k CMD -l":                   "go after --",
+		"run -- CMD":                     "no keys",
+		"run --ttl 0 k -- CMD":           "--ttl must be",
+		"run --ttl 1ms k -- CMD":         "from 100ms to 24h",
+		"run -w -1 k -- CMD":             "--wait takes seconds",
+		"run -w soon k -- CMD":           "--wait takes seconds",
+		"run -E 256 k -- CMD":            "0 to 255",
+		"run -n -w 1 k -- CMD":           "contradicts",
+		"run --retry often k -- CMD":     "constant 10ms",
+		"run --keys-from absent -- CMD":  "absent",
+		"run ~leasehold:fence -- CMD":    "reserved",
+		"run --redis= k -- CMD":          "bad Redis URL",
+		"run --ttl":                      "needs a value",
+		"break":                          "no keys",
+		"run --permits 0 k -- CMD":       "1 or more",
+		"run --permits -2 k -- CMD":      "1 or more",
+		"run --permits two k -- CMD":     "1 or more",
+		"run -s --permits 2 k -- CMD":    "contradicts",
+		"break --owner= k":               "--owner is empty",
+		"break --all --owner me k":       "contradicts",
+		"run --restart-grace 0 k -- CMD": "-1 to turn the protection off",
+		"run --restart-grace x k -- CMD": "--restart-grace takes seconds",
+		"doctor now":                     "no arguments",
 	} {
 		args := strings.Fields(line)
 		for i := range args {
@@ -46,7 +49,7 @@ func TestBadUsageIsNamedAndTouchesNothing(t *testing.T) {
 		}
 		tool(t, s.URL(), args...).expect(64, phrase)
 	}
-	if keys := s.Keys(t); len(keys) > 0 {
+	if keys := keysAddedSince(t, s, before); len(keys) > 0 {
 		t.Errorf("wrote %q", keys)
 	}
 }
@@ -63,6 +66,7 @@ func TestNoMessageShowsAPassword(t *testing.T) {
 		"run URL k -- go": 64, "run k -- URL": 64, "run --owner --redis URL -- go": 64, "run --owner URL k -- go": 64,
 		"run -w URL k -- go": 64, "run -E URL k -- go": 64, "run --retry URL k -- go": 64, "run --keys-from URL -- go": 64,
 		"run --keys-from - -- go": 64, "run --permits URL k -- go": 64, "break --owner URL k": 64,
+		"run --restart-grace URL k -- go": 64, "status --roll URL": 64,
 	} {
 		p := tool(t, s.URL(), strings.Fields(strings.ReplaceAll(line, "URL", url))...)
 		p.Env, p.Stdin = append(p.Environ(), redisEnv+"="+url), strings.NewReader("REDIS_URL="+url)
