@@ -67,6 +67,8 @@ func refusal(err error) string {
 		return busy
 	case errors.Is(err, lease.ErrUnavailable):
 		return "unavailable"
+	case errors.Is(err, lease.ErrEvicting):
+		return "evicting"
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), errors.Is(err, lease.ErrClosed):
 		return cancelled
 	}

@@ -1,10 +1,10 @@
 // Package leaseotel reports a [lease.Client]'s calls to OpenTelemetry: a span for
-// each wait and each hold, and metrics. Keys are never attributes.
+// each wait and each hold, and metrics of those and of recoveries. Keys are never attributes.
 //
 //	leases, err := lease.New(rdb, leaseotel.Instrument())
 //
 // Name calls with [lease.WithName] to tell them apart. The name is an attribute
-// of every metric, so keep IDs out of it.
+// of every call's metrics, so keep IDs out of it.
 package leaseotel
 
 import (
@@ -47,7 +47,7 @@ func WithMeterProvider(p metric.MeterProvider) Option {
 }
 
 // Instrument returns the option to give to [lease.New]. It uses
-// [lease.WithCallObserver], so do not give that option as well.
+// [lease.WithInstrumentation], so give neither that nor [lease.WithCallObserver] as well.
 // [lease.WithObserver] works beside it. Close the Client before shutting the
 // providers down, so that its last spans are sent.
 func Instrument(opts ...Option) lease.ClientOption {
@@ -62,7 +62,7 @@ func Instrument(opts ...Option) lease.ClientOption {
 	if err != nil {
 		otel.Handle(err)
 	}
-	return lease.WithCallObserver(func(ctx context.Context, name string) (context.Context, func(lease.Event)) {
+	begin := func(ctx context.Context, name string) (context.Context, func(lease.Event)) {
 		ctx = context.WithoutCancel(ctx) // events come after the call has returned
 		label := nameKey.String(strings.ToValidUTF8(name, "\uFFFD"))
 		meters.begin(ctx, label)
@@ -71,5 +71,6 @@ func Instrument(opts ...Option) lease.ClientOption {
 			meters.record(ctx, label, e)
 			spans.record(e)
 		}
-	})
+	}
+	return lease.WithInstrumentation(begin, meters.recordRecovery)
 }

@@ -14,6 +14,10 @@ type meters struct {
 	wait, hold                    metric.Float64Histogram
 	calls, losses, failedRenewals metric.Int64Counter
 	waiting, held                 metric.Int64UpDownCounter
+
+	recovery             metric.Float64Histogram
+	recoveries, reclaims metric.Int64Counter
+	recovering           metric.Int64UpDownCounter
 }
 
 // newMeters returns instruments that can be used even with an error.
@@ -44,6 +48,10 @@ func newMeters(from metric.Meter) (*meters, error) {
 		failedRenewals: total("lease.renewal.failures", "{failure}", "Failed renewals, at most one a lease for each third of its TTL."),
 		waiting:        level("lease.waiting", "{call}", "Calls that are neither granted nor refused yet."),
 		held:           level("lease.held", "{lease}", "Leases held now."),
+		recovery:       seconds("lease.recovery.duration", "Time for which a recovery paused grants."),
+		recoveries:     total("lease.recoveries", "{recovery}", "Recoveries that began, since Redis was new or may have lost data."),
+		reclaims:       total("lease.reclaims", "{lease}", "Leases whose keys Redis had forgotten, and has again."),
+		recovering:     level("lease.recovering", "{recovery}", "Recoveries under way now, at most one for each primary."),
 	}
 	return m, errs
 }
@@ -69,10 +77,26 @@ func (m *meters) record(ctx context.Context, name attribute.KeyValue, e lease.Ev
 		// A series that begins at 1 shows no increase, so an alert would miss the first failure.
 		m.losses.Add(ctx, 0, byName)
 		m.failedRenewals.Add(ctx, 0, byName)
+		m.reclaims.Add(ctx, 0, byName)
+		m.recoveries.Add(ctx, 0)
 	case lease.Lost:
 		m.losses.Add(ctx, 1, byName)
 	case lease.RenewalFailed:
 		m.failedRenewals.Add(ctx, 1, byName)
+	case lease.Reclaimed:
+		m.reclaims.Add(ctx, 1, byName)
+	}
+}
+
+func (m *meters) recordRecovery(e lease.Event) {
+	ctx := context.Background() // it belongs to no call
+	switch e.Kind {
+	case lease.RecoveryBegan:
+		m.recoveries.Add(ctx, 1)
+		m.recovering.Add(ctx, 1)
+	case lease.RecoveryEnded:
+		m.recovering.Add(ctx, -1)
+		m.recovery.Record(ctx, e.Waited.Seconds())
 	}
 }
 

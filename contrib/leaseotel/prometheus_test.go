@@ -36,7 +36,8 @@ func scrape(t *testing.T, mux *http.ServeMux) string {
 	if response.Code != http.StatusOK {
 		t.Fatalf("the scrape failed: %s", response.Body)
 	}
-	return regexp.MustCompile(`,otel_scope_\w+="[^"]*"`).ReplaceAllString(response.Body.String(), "")
+	unscoped := regexp.MustCompile(`,?otel_scope_\w+="[^"]*"`).ReplaceAllString(response.Body.String(), "")
+	return strings.NewReplacer("{}", "", "{,", "{").Replace(unscoped)
 }
 
 func wantSamples(t *testing.T, mux *http.ServeMux, want ...string) {
@@ -89,6 +90,31 @@ func TestScrapeFollowsCallsFromWaitToEnd(t *testing.T) {
 	})
 }
 
+func TestScrapeFollowsARecoveryAndNoOtherGaugeMoves(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, s *Server) {
+		mux := http.NewServeMux()
+		c, err := newLeases(s.Client(t), mux)
+		Must(t, err)
+		defer c.Close()
+		Hold(t, c, Keys("secret"), lease.WithName("pay"))
+		unmoved := []string{`lease_held{lease_name="pay"} 1`, `lease_waiting{lease_name="pay"} 0`,
+			`lease_losses_total{lease_name="pay"} 0`, `lease_calls_total{lease_name="pay",lease_outcome="acquired"} 1`}
+		wantSamples(t, mux, append(unmoved, `lease_recoveries_total 0`, `lease_reclaims_total{lease_name="pay"} 0`)...)
+
+		flush(t, s)
+		time.Sleep(time.Second)
+		wantSamples(t, mux, append(unmoved, `lease_recoveries_total 1`, `lease_recovering 1`, `lease_reclaims_total{lease_name="pay"} 1`)...)
+		time.Sleep(2 * time.Second)
+		wantSamples(t, mux, append(unmoved, `lease_recoveries_total 1`, `lease_recovering 0`,
+			`lease_recovery_duration_seconds_bucket{le="1"} 0`, `lease_recovery_duration_seconds_bucket{le="2.5"} 1`)...)
+
+		flush(t, s)
+		time.Sleep(time.Second)
+		Must(t, c.Close())
+		wantSamples(t, mux, `lease_recoveries_total 2`, `lease_recovering 0`)
+	})
+}
+
 func TestPrometheusRaisesEachAlertInTheDocsForItsOwnCause(t *testing.T) {
 	mux, s := http.NewServeMux(), testredis.Mini(t)
 	rdb, proxy := s.Proxied(t)
@@ -121,6 +147,15 @@ func TestPrometheusRaisesEachAlertInTheDocsForItsOwnCause(t *testing.T) {
 	proxy.Cut()
 	Receive(t, cut.Context().Done(), patience)
 	proxy.Heal()
+	server.awaitAlerts(t, "LeaseLost broken", "LeaseLost cut", "LeaseRenewalsFailing cut")
+
+	absent, link := ProxiedClient(t, s)
+	Hold(t, absent, Keys("absent"), lease.WithTTL(time.Hour))
+	Must(t, c.Do(t.Context(), Keys("longer"), Nothing, lease.WithTTL(2*time.Hour))) // it joins again, and so sees the other
+	link.Cut()
+	flush(t, s)
+	server.awaitAlerts(t, "LeaseLost broken", "LeaseLost cut", "LeaseRecoverySlow ", "LeaseRenewalsFailing cut")
+	link.Heal()
 	server.awaitAlerts(t, "LeaseLost broken", "LeaseLost cut", "LeaseRenewalsFailing cut")
 }
 

@@ -43,6 +43,8 @@ func (s *callSpans) record(e lease.Event) {
 		}
 	case lease.RenewalFailed:
 		s.hold(waitEnded).AddEvent("lease.renewal_failed", trace.WithTimestamp(at), trace.WithAttributes(attribute.String("exception.message", e.Err.Error())))
+	case lease.Reclaimed:
+		s.hold(waitEnded).AddEvent("lease.reclaimed", trace.WithTimestamp(at))
 	case lease.Released, lease.Lost:
 		hold := s.hold(waitEnded)
 		if at.Before(s.holdBegan) {

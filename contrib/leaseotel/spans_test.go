@@ -32,6 +32,11 @@ func inVirtualTime(t *testing.T, test func(*testing.T, *Server)) {
 	testredis.EachOf(t, []testredis.Kind{testredis.Virtual}, test)
 }
 
+func flush(t *testing.T, s *Server) {
+	t.Helper()
+	Must(t, s.Client(t).FlushAll(t.Context()).Err())
+}
+
 type traces struct {
 	*tracetest.SpanRecorder
 	trace.Tracer
@@ -222,6 +227,35 @@ func TestDeadlockIsAnErrorAndNotMerelyBusy(t *testing.T) {
 			t.Error("no span reports the deadlock")
 		}
 	})
+}
+
+func TestReclaimIsAnEventOnAHoldThatGoesOn(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, s *Server) {
+		tr := newTraces()
+		c := NewClient(t, s, tr.option)
+		l := Hold(t, c, Keys("k"))
+		flush(t, s)
+		time.Sleep(time.Minute)
+		Must(t, errors.Join(l.Release(), c.Close()))
+
+		hold := tr.want(t, "lease.wait", "lease.hold")["lease.hold"]
+		if lasted := hold.EndTime().Sub(hold.StartTime()); lasted < time.Minute || attributeOf(hold, "lease.outcome") != "released" {
+			t.Errorf("the hold ended after %v with %v", lasted, hold.Attributes())
+		}
+		if events := hold.Events(); len(events) != 1 || events[0].Name != "lease.reclaimed" {
+			t.Errorf("the hold has the events %v", events)
+		}
+	})
+}
+
+func TestUnsafeEvictionHasAnErrorTypeOfItsOwn(t *testing.T) {
+	tr := newTraces()
+	c := NewClient(t, testredis.Real(t, "--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru"), tr.option)
+	WantErr(t, c.Do(t.Context(), Keys("k"), Nothing), lease.ErrEvicting)
+	Must(t, c.Close())
+	if wait := tr.want(t, "lease.wait")["lease.wait"]; attributeOf(wait, "error.type") != "evicting" || wait.Status().Code != codes.Error {
+		t.Errorf("the wait has %v and %v", wait.Attributes(), wait.Status())
+	}
 }
 
 func TestGlobalProviderIsTheDefault(t *testing.T) {
