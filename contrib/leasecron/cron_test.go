@@ -3,6 +3,7 @@ package leasecron_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -158,6 +159,7 @@ func TestJobsWithOtherNamesRunSideBySide(t *testing.T) {
 
 func TestBadArgumentsAreRefusedAtOnce(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, s *Server) {
+		before := s.Keys(t)
 		c := NewClient(t, s)
 		for cause, arguments := range map[string]struct {
 			client *lease.Client
@@ -183,8 +185,8 @@ func TestBadArgumentsAreRefusedAtOnce(t *testing.T) {
 		Must(t, err)
 		Must(t, elector.Close())
 		WantErr(t, elector.IsLeader(t.Context()), lease.ErrClosed)
-		if keys := s.Keys(t); len(keys) > 0 {
-			t.Errorf("Redis has %q", keys)
+		if keys := s.Keys(t); !slices.Equal(keys, before) {
+			t.Errorf("Redis had %q, and now has %q", before, keys)
 		}
 	})
 }

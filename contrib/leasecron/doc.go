@@ -8,9 +8,10 @@
 // job whose lease is lost, but the job can watch for that with [Locker.Lease]
 // or [Elector.Lease].
 //
-// A run is skipped if Redis has not granted its key within the skew, or 1 s if
+// A run is skipped if Redis has not granted its key within the skew, or 2 s if
 // that is longer, since another host may have done it by then. A skew of zero
-// sets no such limit.
+// sets no such limit. The 2 s cover the usual recovery after Redis has lost data,
+// but not one that waits for an absent holder.
 //
 // gocron skips a run on any error. So while Redis is down nothing runs, and
 // missed runs are not made up. To see those errors, watch for Refused events

@@ -5,8 +5,9 @@ import (
 	"time"
 )
 
-// leastPatience lets even a tiny skew wait for a new connection and a round trip.
-const leastPatience = time.Second
+// leastPatience lets even a tiny skew wait for a new connection and a join, or for
+// the recovery that the first run after a restart of Redis opens.
+const leastPatience = 2 * time.Second
 
 // untilTooLate returns the context in which to ask for a run's key. Once the skew
 // has passed, a free key no longer shows that no other host has done the run.
