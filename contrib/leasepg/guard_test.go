@@ -153,6 +153,7 @@ func TestKeysAndPrefixes(t *testing.T) {
 		db, redis := newDatabase(t, server), testredis.Mini(t)
 		var leases []*lease.Lease
 		for _, name := range [][2]string{{"a:", "b:c"}, {"a:b:", "c"}, {"", "a:b:c"}, {"b:", "b:c"}, {"a:", "c"}} {
+			redis.Prepare(t, name[0])
 			leases = append(leases, pastLease(t, steps.NewClient(t, redis, lease.WithPrefix(name[0])), name[1]))
 		}
 		for _, l := range slices.Backward(leases) {

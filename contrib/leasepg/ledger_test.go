@@ -40,7 +40,7 @@ var faults = []fault{
 	{"paused past the idle timeout before committing", atWritten, (*ledgerRun).pauseUntilReplaced, false},
 	{"killed after reading", atRead, (*ledgerRun).kill, false},
 	{"killed before committing", atWritten, (*ledgerRun).kill, false},
-	{"Redis restarted empty after reading", atRead, (*ledgerRun).restartRedis, true},
+	{"paused after reading while Redis restarts empty", atRead, (*ledgerRun).restartRedis, true},
 }
 
 func TestLedgerIsPaidExactlyOnceOnlyWithGuard(t *testing.T) {
@@ -143,9 +143,12 @@ func (r *ledgerRun) kill(w *worker) {
 	r.startWorker()
 }
 
-func (r *ledgerRun) restartRedis(*worker) {
-	steps.Must(r.t, r.redis.Restart())
-	r.awaitSettled()
+// restartRedis pauses w, which would otherwise reclaim its keys.
+func (r *ledgerRun) restartRedis(w *worker) {
+	r.pause(w, func() {
+		steps.Must(r.t, r.redis.Restart())
+		r.awaitSettled()
+	})
 }
 
 func (r *ledgerRun) startWorker() {

@@ -173,7 +173,11 @@ func TestLeaderReturnsItsOwnErrBusy(t *testing.T) {
 }
 
 func TestTenantsShareNoKeys(t *testing.T) {
-	rdb := testredis.Mini(t).Client(t)
+	s := testredis.Mini(t)
+	for _, prefix := range []string{"lease:a:", "lease:b:", "lease:a%3Ab:"} {
+		s.Prepare(t, prefix)
+	}
+	rdb := s.Client(t)
 	take := func(tenant, key string) error {
 		c, err := tenantClient(rdb, tenant)
 		must(t, err)
@@ -187,6 +191,7 @@ func TestTenantsShareNoKeys(t *testing.T) {
 
 func TestOldAndNewLocksExcludeEachOther(t *testing.T) {
 	testredis.EachSingle(t, func(t *testing.T, s *testredis.Server) {
+		s.Prepare(t, "L_")
 		rdb := s.Client(t)
 		leases, err := besideOldLocks(rdb)
 		must(t, err)

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/leasehold/leasehold/internal/testkit/steps"
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
 )
 
@@ -22,6 +24,7 @@ func TestTimelineTellsTheStoryAndTheAuditPasses(t *testing.T) {
 		if s.Kind == testredis.Miniredis {
 			url = "" // the program starts its own
 		}
+		before := s.Keys(t)
 		var out strings.Builder
 		if err := run(t.Context(), url, &out); err != nil {
 			t.Fatalf("%v\n%s", err, &out)
@@ -39,8 +42,8 @@ func TestTimelineTellsTheStoryAndTheAuditPasses(t *testing.T) {
 				t.Errorf("no line matches %q in:\n%s", line, &out)
 			}
 		}
-		if left := s.Keys(t); len(left) > 0 {
-			t.Errorf("left on the server: %q", left)
+		if after := s.Keys(t); !slices.Equal(after, before) {
+			t.Errorf("the server had %q, and now has %q", before, after)
 		}
 	})
 }
@@ -108,7 +111,8 @@ func TestPausedWorkerSettlesNoRowTwice(t *testing.T) {
 	s, books := testredis.Mini(t), newLedger(1, 10)
 	successor := startWorker(t, s, "successor", "", books)
 	paused := startWorker(t, s, "paused", "", overtaken{books, sync.OnceFunc(func() {
-		if err := errors.Join(s.Client(t).FlushAll(t.Context()).Err(), successor.settle(t.Context(), rows(1, 10), 0)); err != nil {
+		ranOut := s.Client(t).Del(t.Context(), steps.Numbered("row:", 11)...).Err()
+		if err := errors.Join(ranOut, successor.settle(t.Context(), rows(1, 10), 0)); err != nil {
 			t.Error(err)
 		}
 	})})
@@ -127,6 +131,7 @@ func TestInterruptedRunIsAnError(t *testing.T) {
 
 func startWorker(t *testing.T, s *testredis.Server, name, prefix string, books database) *worker {
 	t.Helper()
+	s.Prepare(t, prefix)
 	w, err := newWorker(name, s.Client(t), prefix, books, newTimeline(io.Discard))
 	if err != nil {
 		t.Fatal(err)

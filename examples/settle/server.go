@@ -30,6 +30,10 @@ func openServer(ctx context.Context, url, prefix string) (*server, error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := mini.Prepare(prefix); err != nil {
+			mini.Close()
+			return nil, err
+		}
 		connect := func() redis.UniversalClient { return redis.NewClient(&redis.Options{Addr: mini.Addr()}) }
 		return &server{name: "an embedded miniredis", connect: connect, close: mini.Close}, nil
 	}
@@ -50,7 +54,7 @@ func openServer(ctx context.Context, url, prefix string) (*server, error) {
 	}}, nil
 }
 
-// sweep deletes the run's fence counters, which never expire. They do no harm,
+// sweep deletes the run's fence counters and other helper keys, which never expire. They do no harm,
 // so it gives up quietly.
 func sweep(rdb redis.UniversalClient, prefix string) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
