@@ -98,7 +98,7 @@ func waitersLeave(w *world) {
 		if r.chance(0.5) {
 			seats[1].process.Load().cutOff(r.duration(0, 6*time.Second))
 		} else {
-			w.failOverBehind(w.nodeOf(keys[0]), 30*ms, ms)
+			w.failOver(w.nodeOf(keys[0]), failover{lag: 30 * ms, down: ms})
 		}
 	})
 }
@@ -130,9 +130,9 @@ func clockGoesBack(w *world) {
 		})
 	}
 	w.spawn(w.dice.duration(0, w.ttl), func(r dice) {
-		node := w.nodeOf(keys[0])
-		w.record(fault{name: "its clock was set back", node: node, harmless: true}, 0)
-		w.net.Node(node).SetClockBack(pick(r, w.ttl/2, time.Hour))
+		node, by := w.nodeOf(keys[0]), pick(r, w.ttl/2, time.Hour)
+		w.record(fault{name: "its clock was set back", node: node, harmless: true, skew: -by}, 0)
+		w.net.Node(node).SetClockBack(by)
 	})
 	w.spawn(5*w.ttl, func(dice) { seats[0].call(request{verb: do, keys: keys, noWait: true, due: 5*w.ttl + w.slack()}) })
 }

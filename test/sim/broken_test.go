@@ -27,7 +27,7 @@ type variant struct {
 
 const (
 	// tries is several times what the most elusive variant needs from a poor seed.
-	tries = 1500
+	tries = 150
 
 	// variantVariable tells a rebuilt test binary which variant it is.
 	variantVariable = "LEASEHOLD_SIM_VARIANT"

@@ -19,10 +19,19 @@ func (s *seat) call(r request) *call {
 	return p.call(s.world.ctx, r, nil)
 }
 
+// probe asks for a key in each slot that nobody else wants.
+func (s *seat) probe() {
+	keys := s.world.keys(s.world.slots)
+	for i := range keys {
+		keys[i] = "probe-" + keys[i]
+	}
+	s.call(request{verb: do, keys: keys, policy: retry.Constant(100 * ms), probes: true})
+}
+
 func (p *process) call(ctx context.Context, r request, outer *call) *call {
 	w := p.world
 	r.ttl = cmp.Or(r.ttl, w.ttl)
-	if w.seldomPolls && r.minHold == 0 { // a policy would make that wait
+	if w.seldomPolls && r.minHold == 0 && !r.probes { // a policy would make that wait
 		r.policy = retry.Constant(5 * time.Second)
 	}
 	c := &call{

@@ -38,6 +38,12 @@ var rules = map[string]func(*history, reporter){
 	"arrival order":                         arrivalOrder,
 	"keys are not idle":                     keysAreNotIdle,
 	"waiting is cheap":                      waitingIsCheap,
+	"no grant before the reclaims":          noGrantBeforeTheReclaims,
+	"a reclaim hides no loss":               reclaimsHideNoLoss,
+	"a Break is heard at once":              breaksAreHeardAtOnce,
+	"recoveries have a cause":               recoveriesHaveACause,
+	"grants resume":                         grantsResume,
+	"records stay small":                    recordsStaySmall,
 	"outsiders get a turn":                  outsidersGetATurn,
 }
 
@@ -110,6 +116,10 @@ func (h *history) events(v violation) (events []event) {
 		}
 		add(f.from, f.from <= v.at, "FAULT %s%s, until %.6f", who, f.name, f.to.Seconds())
 	}
+	for _, r := range h.recoveries {
+		add(r.from, r.from <= v.at, "    Redis: node %d begins a recovery", r.node)
+		add(r.to, r.from <= v.at, "    Redis: node %d ends it", r.node)
+	}
 	for _, c := range h.calls {
 		named := slices.Contains(v.calls, c)
 		if !named && v.key != "" && !slices.Contains(c.keys, v.key) {
@@ -133,7 +143,10 @@ func (h *history) events(v violation) (events []event) {
 		for _, t := range tenures {
 			named := slices.ContainsFunc(v.calls, func(c *call) bool { return c.id == t.call && len(c.keys) < 9 })
 			if named || key == v.key || v.key == "" {
-				add(t.from, named, "    Redis: %s holds %.8s for %s", key, t.token, label(t.call))
+				add(t.from, named, "    Redis: %s holds %.8s for %s, by %s", key, t.token, label(t.call), cmp.Or(t.verb, "no script"))
+				if t.forgotten != 0 {
+					add(t.forgotten, named, "    Redis: %s forgets %.8s", key, t.token)
+				}
 				add(t.to, named, "    Redis: %s drops %.8s%s", key, t.token, map[bool]string{true: ", which ran out"}[t.ranOut])
 			}
 		}

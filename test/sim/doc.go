@@ -3,7 +3,7 @@
 // docs/guarantees.md. docs/simulation.md says how to run it.
 //
 // A seed picks a setup and a scenario (setup.go, scenarios.go, sharing.go,
-// ambushes.go). A world plays it (world.go, caller.go, faults.go) and records a
-// history (history.go, ledger.go, answers.go, scripts.go, troubles.go). The rules,
-// which check.go lists, read only that.
+// ambushes.go, forgetting.go). A world plays it (world.go, caller.go, faults.go,
+// dataloss.go) and records a history (history.go, tenures.go, answers.go,
+// scripts.go, troubles.go, excuses.go). The rules, which check.go lists, read only that.
 package sim

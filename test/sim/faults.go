@@ -14,7 +14,7 @@ var (
 	outages = []blow{cutOff, dropReplies, refuse, hangUp, pause, failOverCleanly}
 	blows   = append([]blow{
 		jumble, jumble, jumble, delayMessages, delayMessages, flushScripts, kill, closeClient,
-		failOverBehind, failOverBehind, restartEmpty, deleteKey,
+		failOverBehind, loseData, loseData, loseData, attachReplica, evict, deleteKey, breakKey,
 	}, outages...)
 )
 
@@ -111,38 +111,18 @@ func closeClient(w *world, r dice, _ time.Duration) {
 	p.close()
 }
 
-func flushScripts(w *world, r dice, _ time.Duration) {
-	node := w.anyNode(r)
-	w.record(fault{name: "flushed its scripts", node: node, harmless: true}, 0)
+func flushScripts(w *world, r dice, _ time.Duration) { w.flushScripts(w.anyNode(r)) }
+
+func (w *world) flushScripts(node int) {
+	w.record(fault{name: "flushed its scripts", node: node, harmless: true, sign: w.denyInfo}, 0)
 	w.net.Node(node).FlushScripts()
 }
 
 func failOverCleanly(w *world, r dice, d time.Duration) {
 	node := w.anyNode(r)
-	w.record(fault{name: "failed over, losing nothing", node: node, silences: true}, d)
+	w.record(fault{name: "failed over, losing nothing", node: node, silences: true, sign: true}, d)
 	w.net.Node(node).SwitchOver(d)
 	time.Sleep(d)
-}
-
-func failOverBehind(w *world, r dice, d time.Duration) {
-	w.failOverBehind(w.anyNode(r), d/2, r.duration(time.Millisecond, pick(r, 5*time.Millisecond, d+time.Millisecond)))
-}
-
-func (w *world) failOverBehind(node int, lag, down time.Duration) {
-	w.record(fault{name: "its replica stalled", node: node, harmless: !w.withReplicas, silences: true}, lag)
-	w.net.Node(node).StallReplica(lag + time.Nanosecond)
-	time.Sleep(lag)
-	w.record(fault{name: "failed over to that replica", node: node, silences: true, drops: true, forgets: !w.withReplicas}, down)
-	w.net.Node(node).FailOver(down)
-	time.Sleep(down)
-}
-
-func restartEmpty(w *world, r dice, d time.Duration) { w.restart(w.anyNode(r), d) }
-
-func (w *world) restart(node int, down time.Duration) {
-	w.record(fault{name: "restarted empty", node: node, silences: true, drops: true, forgets: true}, down)
-	w.net.Node(node).Restart(down)
-	time.Sleep(down)
 }
 
 func deleteKey(w *world, r dice, _ time.Duration) { w.erase(pick(r, w.keys(4)...)) }
@@ -150,4 +130,16 @@ func deleteKey(w *world, r dice, _ time.Duration) { w.erase(pick(r, w.keys(4)...
 func (w *world) erase(key string) {
 	w.record(fault{name: "key " + key + " deleted", node: w.nodeOf(key), harmless: true}, 0)
 	w.net.Erase(prefix + key)
+}
+
+func breakKey(w *world, r dice, _ time.Duration) { w.breakKey(r, pick(r, w.keys(4)...)) }
+
+// breakKey has an operator break one of key's holders.
+func (w *world) breakKey(r dice, key string) {
+	operator := w.newProcess()
+	defer operator.close()
+	if holders, _ := operator.client.Inspect(w.ctx, []string{key}); len(holders) > 0 { // under faults it may see none
+		w.record(fault{name: "key " + key + " broken", node: w.nodeOf(key), harmless: true}, 0)
+		_, _ = operator.client.Break(w.ctx, pick(r, holders...)) // the tenures show whether it did
+	}
 }

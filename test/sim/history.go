@@ -53,8 +53,9 @@ type request struct {
 	heirs       []heir        // who then get the voucher
 	resumes     *call         // whose voucher it has
 
-	round int    // if not 0, some call of this round must be granted
-	due   moment // if not 0, the call must be granted by then
+	round  int    // if not 0, some call of this round must be granted
+	due    moment // if not 0, the call must be granted by then
+	probes bool   // nobody else wants its keys, so only a recovery keeps it waiting
 }
 
 // An heir resumes a hand-off after a delay.
@@ -151,22 +152,26 @@ type history struct {
 	scenario string
 	limits   limits
 
-	clients []*clientLife
-	calls   []*call // by id
-	faults  []fault
-	tenures map[string][]*tenure // by key, in order
-	leases  map[string][]*call   // by key, in the order granted
+	clients    []*clientLife
+	calls      []*call // by id
+	faults     []fault
+	recoveries []*recovery
+	tenures    map[string][]*tenure // by key, in order
+	leases     map[string][]*call   // by key, in the order granted
 
 	stays   map[claim][]*tenure // in order
 	answers map[string][]answer // by token
 
 	scripts []event // if traced
 
-	requests       int      // that reached a server
-	gaveUp         moment   // when the world stopped waiting for its callers
-	leftBehind     []string // in Redis, well after the last call
-	quietCalls     int      // requests made while callers only waited
-	outsiderGaveUp moment   // 0 if none did
+	requests       int           // that reached a server
+	gaveUp         moment        // when the world stopped waiting for its callers
+	leftBehind     []string      // in Redis, well after the last call
+	onRolls        []any         // once every client has closed
+	inLedgers      int           // likewise
+	excused        map[limit]int // how many keys were lost under each limit
+	quietCalls     int           // requests made while callers only waited
+	outsiderGaveUp moment        // 0 if none did
 	crash          string
 }
 
@@ -186,12 +191,10 @@ func (h *history) slack() time.Duration { return 12*h.trip() + 5*time.Millisecon
 type claim struct{ key, token string }
 
 func (h *history) index() {
-	h.leases, h.stays = map[string][]*call{}, map[claim][]*tenure{}
-	for key, tenures := range h.tenures {
-		for _, t := range tenures {
-			h.stays[claim{key, t.token}] = append(h.stays[claim{key, t.token}], t)
-		}
-	}
+	h.leases, h.excused = map[string][]*call{}, map[limit]int{}
+	h.indexStays()
+	h.judgeLosses()
+	h.indexStays()
 	for _, c := range h.calls {
 		for _, key := range c.held {
 			h.leases[key] = append(h.leases[key], c)
@@ -200,6 +203,22 @@ func (h *history) index() {
 	for _, leases := range h.leases {
 		slices.SortFunc(leases, func(a, b *call) int { return cmp.Compare(a.granted, b.granted) })
 	}
+}
+
+func (h *history) indexStays() {
+	h.stays = map[claim][]*tenure{}
+	for key, tenures := range h.tenures {
+		for _, t := range tenures {
+			h.stays[claim{key, t.token}] = append(h.stays[claim{key, t.token}], t)
+		}
+	}
+}
+
+func (h *history) longestTTL() (longest time.Duration) {
+	for _, c := range h.calls {
+		longest = max(longest, c.ttl, c.minHold, c.within)
+	}
+	return longest
 }
 
 // tenureAt returns the last time, up to a moment, that key got the lease's token, or nil.
@@ -213,7 +232,7 @@ func (h *history) tenureAt(c *call, key string, at moment) *tenure {
 }
 
 // tenureOf returns the tenure that the lease began with, or nil. Earlier ones ran out before
-// the waiter knew of them. Later ones are a failover's doing.
+// the waiter knew of them. Later ones follow a loss of data.
 func (h *history) tenureOf(c *call, key string) *tenure { return h.tenureAt(c, key, c.granted) }
 
 // robbedAt reports whether, at a moment, the lease lacked key through a fault that the guarantees exclude.

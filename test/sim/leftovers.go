@@ -21,13 +21,35 @@ func nothingLeft(h *history, report reporter) {
 			case t.to <= free:
 			case !h.outOfReach(c, t, free):
 				report(free, key, "%v was over at %v, and kept the key until %v", c, over, t.to)
-			case t.to > free+atMost(max(c.ttl, c.within)):
+			case t.to > free+atMost(max(c.ttl, c.within)+h.setBack()):
 				report(t.to, key, "%v was over at %v, and kept the key for more than a TTL", c, over)
 			}
 		}
 	}
 	if len(h.leftBehind) > 0 {
 		report(never, "", "left in Redis: %q", h.leftBehind)
+	}
+}
+
+// recordsStaySmall: in the end a roll has nobody, living or dead, unless its clock went back. A ledger has only
+// locks that nobody released, or whose release was lost.
+func recordsStaySmall(h *history, report reporter) {
+	if len(h.onRolls) > 0 && h.setBack() == 0 {
+		report(never, "", "left on a roll: %q", h.onRolls)
+	}
+	unreleased := 0
+	for key, tenures := range h.tenures {
+		if slices.ContainsFunc(tenures, func(t *tenure) bool { return t.ranOut }) || h.dropped(key, 0, never) {
+			unreleased++
+		}
+	}
+	for _, c := range h.calls {
+		if c.inner != nil { // the record of what that waits for is left to run out
+			unreleased++
+		}
+	}
+	if h.inLedgers > unreleased {
+		report(never, "", "the ledgers have %d locks, and only %d may not have been released", h.inLedgers, unreleased)
 	}
 }
 

@@ -91,14 +91,22 @@ func (h *history) ignoredRenewal(c *call, key string) bool {
 }
 
 // goneAtRelease reports whether a release of key, or a hand-off, had reason to call it lost: the
-// token had gone before it ran, or Redis forgot that it had run.
+// token had gone before it ran, or Redis forgot that it had run, or evicted its receipt.
 func (h *history) goneAtRelease(c *call, key string) bool {
 	first, asked := h.tenureOf(c, key), c.letGo(key)
 	if first == nil {
 		return true
 	}
 	return slices.ContainsFunc(slices.Concat(h.stays[claim{key, c.token}], h.voucherTenures(c, key)), func(t *tenure) bool {
-		return t.from >= first.from && t.to <= asked.to && (t.robbed || t.ranOut || h.dropped(key, t.to, asked.to))
+		switch {
+		case t.from < first.from || t.to > asked.to:
+			return false
+		case t.robbed:
+			return true
+		case t.forgotten != 0: // it is reclaimed for the release, unless it might have run out by then
+			return asked.to >= c.ended+c.ttl/5
+		}
+		return t.ranOut || h.dropped(key, t.to, asked.to) || h.evicted(key, t.to, asked.to)
 	})
 }
 

@@ -13,7 +13,7 @@ func noMoreHoldersThanAllowed(h *history, report reporter) {
 		var live []*call
 		for _, c := range leases {
 			live = slices.DeleteFunc(append(live, c), func(other *call) bool { return other.heldUntil(key) <= c.granted })
-			holders := slices.DeleteFunc(slices.Clone(live), func(other *call) bool { return h.robbedAt(other, key, c.granted) })
+			holders := slices.DeleteFunc(slices.Clone(live), func(other *call) bool { return h.robbedAt(other, key, c.granted) || h.sharesAVoucher(other, key) })
 			if tooMany(holders) {
 				report(c.granted, key, "%v was granted while %v was live, which made %v", c, holders[0], holders)
 			}
@@ -30,7 +30,8 @@ func noMoreHoldersThanAllowed(h *history, report reporter) {
 			for i, other := range open {
 				holders[i] = h.calls[other.call]
 			}
-			if tooMany(holders) {
+			// After a loss Redis may list holders that have left, beside those that reclaim.
+			if added := admits(t.verb) && !t.revived && holders[len(holders)-1].resumes == nil; tooMany(holders) && (added || !h.dropped(key, 0, t.from)) {
 				report(t.from, key, "Redis admitted %v, which made %v", h.calls[t.call], holders)
 			}
 		}
@@ -80,7 +81,7 @@ func tokensServeOnce(h *history, report reporter) {
 		for _, t := range tenures {
 			before, c := seen[t.token], owners[t.token]
 			seen[t.token] = t
-			if before == nil || c == nil || t.revived || h.dropped(key, before.from, t.from) { // a replica may not know of the first
+			if before == nil || c == nil || t.revived || t.verb == reclaimVerb || h.dropped(key, before.from, t.from) { // a replica may not know of the first
 				continue
 			}
 			if t.from > c.granted || !before.ranOut && !before.robbed {
@@ -92,9 +93,9 @@ func tokensServeOnce(h *history, report reporter) {
 
 // fencesGrow: on each key, in the order in which Redis granted it, except
 // between two that share it and were being acquired at one time. Where a
-// counter was lost, the clock must make up for it unless it was behind.
+// counter was lost, the earlier holder's client or else the clock must make up for it.
 func fencesGrow(h *history, report reporter) {
-	clockSuffices := !h.fenceAhead && len(h.clocks) == 1
+	clockSuffices := !h.fenceAhead && len(h.clocks) == 1 && !slices.ContainsFunc(h.faults, func(f fault) bool { return f.skew < 0 })
 	for key, leases := range h.leases {
 		stored := make(map[*call]moment, len(leases))
 		for _, c := range leases {
@@ -106,7 +107,7 @@ func fencesGrow(h *history, report reporter) {
 		for i, b := range leases {
 			for _, a := range slices.Backward(leases[:i]) {
 				ordered := a.excludes(b) || a.granted <= b.began
-				if ordered && b.fence <= a.fence && (clockSuffices || !h.forgot(key, a.began, b.granted)) {
+				if ordered && b.fence <= a.fence && (clockSuffices || !h.fenceDiedWith(a, key, b.granted)) {
 					report(b.granted, key, "%v has fence %d, after %v had %d", b, b.fence, a, a.fence)
 				}
 				if a.allows() == 1 {
@@ -129,7 +130,7 @@ func holdsAreBounded(h *history, report reporter) {
 			}
 			switch t := h.lastOfHold(c, key); {
 			case t == nil || t.to >= c.granted+atLeast(c.minHold):
-			case t.robbed || t.revived && t.ranOut || h.dropped(key, t.to, t.to):
+			case t.robbed || t.forgotten != 0 || t.revived && t.ranOut || h.dropped(key, t.to, t.to):
 			case t.ranOut && t.token == c.token && h.couldNotRelease(c, t):
 			default:
 				report(t.to, key, "%v lost a key within its minimum hold", c)

@@ -53,12 +53,25 @@ var scenarios = []scenario{
 	{"leavers", 8, waitersLeave},
 	{"heirs", 8, heirsGiveUp},
 	{"clock", 3, clockGoesBack},
+	{"forget", 20, func(w *world) { holdThrough(w, 1) }},
+	{"forget-again", 25, func(w *world) { holdThrough(w, w.dice.between(2, 3)) }},
+	{"forget-troubled", 25, func(w *world) { holdThrough(w, w.dice.between(1, 3)); mishapsInRecovery(w) }},
+	{"absent", 10, lateReclaim},
+	{"awaited", 8, awaitedHolder},
+	{"removed", 12, removedThenForgotten},
+	{"underway", 10, grantUnderWay},
+	{"evict", 10, func(w *world) { sharedMix(w); evictions(w) }},
+	{"evict-forget", 8, func(w *world) { holdThrough(w, w.dice.between(0, 2)); evictions(w) }},
+	{"slow-forget", 5, func(w *world) { holdThrough(w, w.dice.between(1, 2)) }},
 	{"slow", 6, mix},
 	{"slow-line", 6, queue},
 	{"slow-shared", 4, sharedMix},
 	{"slow-storm", 8, func(w *world) { sharedMix(w); w.anyStorm() }},
 	{"slow-robbed", 3, robbedBeforeRelease},
 }
+
+// untimed are the scenarios that may begin on a new server, since they expect no grant by a set time.
+var untimed = []string{"storm", "calm", "failover", "shared", "shared-storm", "relay", "tangle", "evict", "slow", "slow-storm"}
 
 func chooseScenario(r dice, from []scenario) scenario {
 	total := 0

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 const (
 	leadKeys, leadArgs = 6, 3
 	tokenLength        = 36
+	unverified         = "unverified" // a reply that answers nothing
 )
 
 // A form describes a verb's tasks, each of which has a number of keys and then arguments.
@@ -30,9 +32,26 @@ var forms = map[string]form{
 	"swap":    {about: release, args: 3, subject: 2},
 }
 
+// The verbs whose writes the rules tell apart from a grant's.
+const (
+	reclaimVerb = "reclaim"
+	breakVerb   = "break"
+)
+
+// admits reports whether a token that verb writes is a new holder's.
+func admits(verb string) bool {
+	return slices.Contains([]string{"take", "takesome", "checkin", "swap", "release", breakVerb}, verb)
+}
+
+// recoveryIn reads the value of an era key.
+func recoveryIn(value string) (era string, underWay bool) {
+	words := strings.Fields(value)
+	return words[2], words[7] != "0"
+}
+
 // verbOf reads a script's first line.
-func verbOf(run simnet.Exchange) string {
-	line, _, _ := strings.Cut(run.Script, "\n")
+func verbOf(script string) string {
+	line, _, _ := strings.Cut(script, "\n")
 	return strings.TrimPrefix(line, "-- ")
 }
 
@@ -44,14 +63,17 @@ func tasksOf(run simnet.Exchange) (keys, args []string) {
 
 // questionsIn returns what a run of a script asked, if Redis answered it.
 func questionsIn(run simnet.Exchange) (asked []question) {
-	f, asks := forms[verbOf(run)]
-	if _, answered := run.Reply.([]any); !asks || !answered {
+	f, asks := forms[verbOf(run.Script)]
+	replies, answered := run.Reply.([]any)
+	if !asks || !answered {
 		return nil
 	}
-	for keys, args := tasksOf(run); len(args) > 0; args = args[1+f.args:] {
+	for keys, args := tasksOf(run); len(args) > 0; args, replies = args[1+f.args:], replies[1:] {
 		q := question{about: f.about, token: args[1+f.subject][:tokenLength]}
 		q.keys, keys = cut(keys, args[0])
-		asked = append(asked, q)
+		if replies[0] != unverified {
+			asked = append(asked, q)
+		}
 	}
 	return asked
 }

@@ -14,6 +14,8 @@ const (
 	presenceLife = 2 * time.Second // for which a check-in keeps a waiter in line
 	readTimeout  = 5 * time.Second // go-redis's default
 
+	volatileLRU = "volatile-lru"
+
 	// A bubble starts in 2000, when a time in microseconds had one digit fewer than format 1 expects.
 	sinceBubbleEpoch = 26 * 365 * 24 * time.Hour
 )
@@ -30,6 +32,10 @@ type setup struct {
 	withReplicas bool
 	seldomPolls  bool // so that the retry policy cannot hide a missed wake-up
 	fenceAhead   bool // some counters start far ahead of the clock
+	newServer    bool // it has no roll yet
+	denyInfo     bool
+	eviction     string // the policy, if there is a limit
+	grace        time.Duration
 }
 
 func newSetup(seed uint64, r dice) setup {
@@ -51,17 +57,29 @@ func newSetup(seed uint64, r dice) setup {
 	if r.chance(0.6) {
 		s.clocks = slices.Repeat(s.clocks[:1], len(s.clocks))
 	}
+	own := newDice(seed, 1)
+	s.newServer, s.denyInfo = own.chance(0.15), own.chance(0.15)
+	s.grace = pick(own, 3*time.Second, 30*time.Second, 30*time.Second)
+	if own.chance(0.15) {
+		s.eviction = volatileLRU
+	}
 	return s
 }
+
+// ledgered reports whether clients must expect eviction.
+func (s setup) ledgered() bool { return s.denyInfo || s.eviction != "" }
 
 // slowDown puts the clients far from Redis.
 func (s *setup) slowDown(r dice) {
 	s.latency = pick(r, 30*time.Millisecond, 150*time.Millisecond, 400*time.Millisecond, 400*time.Millisecond, time.Second)
 	s.ttl = s.suitable(pick(r, 3*time.Second, 30*time.Second, time.Minute))
+	s.grace = s.suitable(s.grace)
 }
 
 // jitter is half of a short latency. A long one is steady.
 func (s setup) jitter() time.Duration { return min(s.latency/2, 30*time.Millisecond) }
+
+func (s setup) replicaLatency() time.Duration { return min(s.latency, 2*ms) }
 
 // trip is the longest round trip on a sound network.
 func (s setup) trip() time.Duration { return 2 * (s.latency + s.jitter()) }
@@ -116,8 +134,9 @@ func (s setup) String() string {
 	for i, c := range s.clocks {
 		drifts[i] = c.Drift
 	}
-	return fmt.Sprintf("%s, drift %+.2f, latency %v, TTL %v, MSETEX %t, WithReplicas %t, fence ahead %t, seldom polls %t",
-		place, drifts, s.latency, s.ttl, s.msetex, s.withReplicas, s.fenceAhead, s.seldomPolls)
+	return fmt.Sprintf("%s, drift %+.2f, latency %v, TTL %v, MSETEX %t, WithReplicas %t, fence ahead %t, seldom polls %t, "+
+		"new server %t, INFO denied %t, eviction %q, grace %v",
+		place, drifts, s.latency, s.ttl, s.msetex, s.withReplicas, s.fenceAhead, s.seldomPolls, s.newServer, s.denyInfo, s.eviction, s.grace)
 }
 
 // dice belong to one goroutine, so that the scheduler cannot change who draws what.

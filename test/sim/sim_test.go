@@ -49,9 +49,10 @@ func named(t *testing.T, names string) []scenario {
 
 // A tally sums up histories.
 type tally struct {
-	mu                                                 sync.Mutex
-	histories, calls, grants, losses, faults, requests int
-	broken                                             map[string]int // histories, by the first rule that they broke
+	mu                                                             sync.Mutex
+	histories, calls, grants, losses, faults, recoveries, requests int
+	broken                                                         map[string]int // histories, by the first rule that they broke
+	excused                                                        map[limit]int
 }
 
 // add reports whether the history is the first to break its rule.
@@ -59,7 +60,10 @@ func (s *tally) add(h *history, found []violation) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.histories, s.calls, s.faults = s.histories+1, s.calls+len(h.calls), s.faults+len(h.faults)
-	s.requests += h.requests
+	s.requests, s.recoveries = s.requests+h.requests, s.recoveries+len(h.recoveries)
+	for name, n := range h.excused {
+		s.excused[name] += n
+	}
 	for _, c := range h.calls {
 		if c.wasGranted() {
 			s.grants++
@@ -78,7 +82,7 @@ func (s *tally) add(h *history, found []violation) bool {
 
 func TestEveryHistoryKeepsThePromises(t *testing.T) {
 	from, began := named(t, *only), time.Now()
-	sum := tally{broken: map[string]int{}}
+	sum := tally{broken: map[string]int{}, excused: map[limit]int{}}
 	var next atomic.Uint64
 	var players sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
@@ -97,8 +101,9 @@ func TestEveryHistoryKeepsThePromises(t *testing.T) {
 		})
 	}
 	players.Wait()
-	t.Logf("%d histories, %d calls, %d grants, %d losses, %d faults and %d commands in %v",
-		sum.histories, sum.calls, sum.grants, sum.losses, sum.faults, sum.requests, time.Since(began).Round(time.Millisecond))
+	t.Logf("%d histories, %d calls, %d grants, %d losses, %d faults, %d recoveries and %d commands in %v",
+		sum.histories, sum.calls, sum.grants, sum.losses, sum.faults, sum.recoveries, sum.requests, time.Since(began).Round(time.Millisecond))
+	t.Logf("keys that were lost under a limit: %v", sum.excused)
 	for _, kind := range slices.Sorted(maps.Keys(sum.broken)) {
 		t.Errorf("%d broke %s", sum.broken[kind], kind)
 	}

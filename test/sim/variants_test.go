@@ -1,5 +1,7 @@
 package sim
 
+import "time"
+
 const (
 	lua = "internal/store/lua/"
 
@@ -102,11 +104,11 @@ var variants = []variant{
 	},
 	{
 		name: "a receipt says only that the release ran", scenarios: "robbed", rule: "no loss is hidden", seed: 5,
-		file: lua + "receipts.lua", old: "return kept", new: "return 0",
+		file: lua + "receipts.lua", old: "      return kept\n", new: "      return 0\n",
 	},
 	{
 		name: "a receipt answers for another release", scenarios: "robbed", rule: "no loss is hidden", seed: 0,
-		file: lua + "receipts.lua", old: "if kept >= 0", new: "if kept == -RECEIPT_STEP then return 0 elseif kept >= 0",
+		file: lua + "receipts.lua", old: "return kept >= 0", new: "return kept == -RECEIPT_STEP and 0 or kept >= 0",
 	},
 	{
 		name: "a release has no receipt", scenarios: "robbed", rule: "renewed until done", seed: 0,
@@ -148,15 +150,15 @@ var variants = []variant{
 	},
 	{
 		name: "a freed key is left to run out", scenarios: "freeing", rule: "freed keys are let go", seed: 0,
-		file: lua + "verbs/release.lua", old: "call('DEL', unpack(mine))", new: "call('PEXPIRE', mine[1], '50')",
+		file: lua + "free.lua", old: "call('DEL', unpack(whole))", new: "call('PEXPIRE', whole[1], '50')",
 	},
 	{
 		name: "a hand-off lasts half its time", scenarios: "relay", rule: "hand-offs keep their keys", seed: 0,
-		file: lua + "verbs/swap.lua", old: "local unswapped =", new: "ms = digits(ms / 2) local unswapped =",
+		file: lua + "verbs/handoff.lua", old: "local whole =", new: "ms = digits(ms / 2) local whole =",
 	},
 	{
 		name: "a resume ignores the token", scenarios: "relay", rule: "vouchers work once", seed: 0,
-		file: lua + "verbs/swap.lua", old: "local unswapped =", new: "local unswapped = not sharing(value) and {unpack(KEYS, first, last)} or",
+		file: lua + "keys.lua", old: "local unswapped =", new: "local unswapped = not sharing(value) and {unpack(KEYS, first, last)} or",
 	},
 	{
 		name: "a resume has no fresh fence", scenarios: "relay", rule: "fences grow", seed: 0,
@@ -183,6 +185,114 @@ var variants = []variant{
 		file: "internal/deadlock/graph.go", old: "if other.Compare(w) > 0 {", new: "if other == nil {",
 	},
 
+	// The rules of a recovery.
+	{
+		name: "a recovery has no shortest time", scenarios: "forget", rule: "no grant before the reclaims",
+		file: lua + "verbs/visit.lua", old: "elapsed >= state.least and not", new: "not",
+	},
+	{
+		name: "a recovery does not wait for the roll", scenarios: "awaited", rule: "no more holders than allowed",
+		file: lua + "verbs/visit.lua", old: " and not stillAwaited(state, '1')[1] then", new: " then",
+	},
+	{
+		name: "the roll keeps a member's first TTL", scenarios: "awaited", rule: "no more holders than allowed",
+		file: lua + "verbs/visit.lua", old: "TERMS, 'GT'", new: "TERMS, 'NX'",
+	},
+	{
+		name: "a recovery heeds no answer", scenarios: "forget", rule: "grants resume",
+		needs: func(s setup) bool { return s.ttl >= 10*time.Second && s.grace > s.ttl },
+		file:  lua + "verbs/visit.lua", old: "answered == state.marker and '0' or digits(term)", new: "digits(term)",
+	},
+	{
+		name: "a recovery outlasts the grace", scenarios: "awaited", rule: "grants resume",
+		needs: func(s setup) bool { return s.grace < 10*time.Second },
+		file:  lua + "verbs/visit.lua", old: "elapsed >= state.most or ", new: "",
+	},
+	{
+		name: "another server's roll is trusted", scenarios: "forget", rule: "no grant before the reclaims",
+		file: lua + "verbs/visit.lua", old: "  state = open(state)\n", new: "  local old = state state = open(state) state.opened = old and 0 or now()\n",
+	},
+	{
+		name: "dead members stay on the roll", scenarios: "dead", rule: "records stay small",
+		file: lua + "verbs/visit.lua", old: "else\n  sweep()\n", new: "",
+	},
+	{
+		name: "a take needs no pass", scenarios: "forget", rule: "no grant before the reclaims",
+		file: lua + "seal.lua", old: "granting = SEALED == '' or", new: "granting = SEALED == '' or SEALED == '-' or",
+	},
+	{
+		name: "a missing seal is no sign of a flush", scenarios: "forget", rule: "no grant before the reclaims",
+		file: lua + "seal.lua", old: "if seal == SEALED then", new: "if seal == SEALED or not seal then",
+	},
+	{
+		name: "a release hands keys over during a recovery", scenarios: "failover", rule: "no grant before the reclaims",
+		file: lua + "serve.lua", old: "return mayGrant() and ", new: "return ",
+	},
+	{
+		name: "a release takes a forgotten key for a lost one", scenarios: "robbed", rule: "renewed until done",
+		file: lua + "verbs/release.lua", old: "if verdictInDoubt(missing, box, serial) then", new: "if false then",
+	},
+	{
+		name: "a key is reclaimed after the next grant", scenarios: "absent", rule: "a reclaim hides no loss",
+		file: lua + "verbs/reclaim.lua", old: "or '0') < era", new: "or '0') <= era",
+	},
+	{
+		name: "a key is reclaimed in a later recovery", scenarios: "absent", rule: "a reclaim hides no loss",
+		file: lua + "verbs/visit.lua", old: "state.era, state.previous, state.heard", new: "state.era, 0, state.heard",
+	},
+	{
+		name: "a key is reclaimed from a server that saw the grant", scenarios: "removed", rule: "a reclaim hides no loss",
+		file: lua + "verbs/reclaim.lua", old: "if granted < fence then", new: "if true then",
+	},
+	{
+		name: "a reclaim replaces no older holder", scenarios: "underway", rule: "renewed until done",
+		file: lua + "verbs/reclaim.lua", old: " or displace(i, fence) and write(KEYS, i, i, value, ms)", new: "",
+	},
+	{
+		name: "a deleted key passes for one that ran out", scenarios: "removed", rule: "a reclaim hides no loss",
+		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut and ", new: "return ",
+	},
+	{
+		name: "a key that ran out early is not put back", scenarios: "forget", rule: "renewed until done",
+		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut and ", new: "return false and ",
+	},
+	{
+		name: "of two reclaims the last wins", scenarios: "removed", rule: "renewed until done",
+		file: lua + "verbs/reclaim.lua", old: "if theirs and theirs > fence then", new: "if false then",
+	},
+	{
+		name: "a grant that was on its way starts unchecked", scenarios: "underway", rule: "no more holders than allowed",
+		file: "lease/grant.go", old: "if c.member.Overlooked(g.sent) {", new: "if false {",
+	},
+	{
+		name: "the counter is not raised after a loss", scenarios: "forget", rule: "fences grow",
+		needs: func(s setup) bool { return s.fenceAhead },
+		file:  lua + "seal.lua", old: "      raiseFence(fence)\n", new: "",
+	},
+	{
+		name: "a Break tells nobody", scenarios: "removed", rule: "a Break is heard at once",
+		file: lua + "verbs/break.lua", old: "if mine[1] then", new: "if false then",
+	},
+
+	// The ledger.
+	{
+		name: "the ledger is not checked", scenarios: "evict", rule: "no more holders than allowed",
+		file: lua + "ledger.lua", old: "          restore(key, stored[key])\n", new: "",
+	},
+	{
+		name: "a grant is not written to the ledger", scenarios: "evict", rule: "no more holders than allowed",
+		file: lua + "admit.lua", old: "if written and ledger then", new: "if false then",
+	},
+	{
+		name: "a renewal is not written to the ledger", scenarios: "evict-forget", rule: "renewed until done",
+		needs: func(s setup) bool { return s.ttl <= time.Second },
+		file:  lua + "keys.lua", old: "      noteLock(key, successor or value, ms)\n", new: "      if successor then noteLock(key, successor, ms) end\n",
+	},
+	{
+		name: "a release stays in the ledger", scenarios: "evict", rule: "tokens serve once",
+		file: lua + "free.lua", old: "      noteFree(key)\n", new: "",
+	},
+
 	// Other promises.
 	{
 		name: "keys last for half their TTL", scenarios: "late", rule: "no more holders than allowed", seed: 5,
@@ -199,7 +309,7 @@ var variants = []variant{
 	{
 		name: "a lease over several slots leaves their counters", scenarios: "calm", rule: "fences grow", seed: 5,
 		needs: func(s setup) bool { return s.fenceAhead && s.slots > 1 },
-		file:  lua + "verbs/confirm.lua", old: "call('SET', FENCE, fence)", new: "",
+		file:  lua + "verbs/confirm.lua", old: "raiseFence(tonumber(fence))", new: "",
 	},
 	{
 		name: "several grants advance the counter by one", scenarios: "calm", rule: "fences grow", seed: 2,

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/leasehold/leasehold/internal/newserver"
 	"github.com/leasehold/leasehold/internal/testkit/memredis"
 	"github.com/leasehold/leasehold/internal/testkit/simnet"
 	"github.com/leasehold/leasehold/lease"
@@ -68,6 +70,10 @@ func (p player) play(t *testing.T, seed uint64) (h *history) {
 	if h.scenario = chosen.name; strings.HasPrefix(chosen.name, "slow") {
 		h.slowDown(r)
 	}
+	if strings.HasPrefix(chosen.name, "evict") {
+		h.eviction = volatileLRU
+	}
+	h.newServer = h.newServer && slices.Contains(untimed, chosen.name)
 	defer func() {
 		if leak := recover(); leak != nil { // synctest panics if a goroutine outlives the history
 			h.crash = fmt.Sprint(leak)
@@ -78,8 +84,8 @@ func (p player) play(t *testing.T, seed uint64) (h *history) {
 		w := &world{history: h, dice: r, start: time.Now(), locks: map[string]lock{}}
 		config := simnet.Config{
 			Seed: seed, Cluster: h.cluster, Clocks: h.clocks, Latency: h.latency, Jitter: h.jitter(),
-			ReplicaLatency: min(h.latency, 2*ms), MSetEx: h.msetex, Rewrite: p.rewrite,
-			OnChange: w.noteChange, OnAnswer: w.noteAnswers,
+			ReplicaLatency: h.replicaLatency(), MSetEx: h.msetex, Rewrite: p.rewrite,
+			DenyInfo: h.denyInfo, Eviction: h.eviction, OnChange: w.noteChange, OnAnswer: w.noteAnswers,
 		}
 		if p.trace {
 			config.OnCommand = w.noteScript
@@ -96,6 +102,7 @@ func (w *world) run(s scenario) {
 	w.done, finish = context.WithCancel(w.ctx)
 	defer giveUp()
 	defer time.AfterFunc(timeLimit, giveUp).Stop()
+	w.prepare()
 	if w.fenceAhead {
 		w.advanceFences()
 	}
@@ -109,9 +116,13 @@ func (w *world) run(s scenario) {
 	w.chores.Wait()
 	w.awaitLateRequests()
 
+	if slices.ContainsFunc(w.faults, func(f fault) bool { return f.sign }) {
+		w.seats[0].probe()
+	}
+
 	// The clients stay open, so that whatever they wrongly keep alive shows.
-	time.Sleep(aftermath + 2*atMost(w.longestTTL()+presenceLife))
-	w.leftBehind = slices.DeleteFunc(w.net.Keys(), func(key string) bool { return strings.HasPrefix(key, fenceKey) })
+	time.Sleep(aftermath + 2*atMost(w.longestTTL()+presenceLife) + atMost(w.setBack()))
+	w.leftBehind = slices.DeleteFunc(w.net.Keys(), staysForGood)
 	for _, s := range w.seats {
 		s.call(request{verb: do, keys: w.keys(4), noWait: true, due: never - 1})
 		s.process.Load().close()
@@ -119,6 +130,42 @@ func (w *world) run(s scenario) {
 	time.Sleep(readTimeout)
 	synctest.Wait()
 	w.requests = w.net.Requests()
+	w.countRecords()
+}
+
+// prepare writes the rolls, as an earlier client would have. The history begins after that.
+func (w *world) prepare() {
+	if w.newServer {
+		for node := range w.clocks {
+			w.record(fault{name: "it is new", node: node, sign: true}, 0)
+		}
+		return
+	}
+	rdb := redis.NewUniversalClient(w.net.Link().Options())
+	defer rdb.Close()
+	if err := newserver.Prepare(w.ctx, rdb, prefix); err != nil {
+		panic(err)
+	}
+	w.start, w.recoveries = time.Now(), nil
+}
+
+// countRecords notes the size of the ledgers, and of the rolls on which the last calls were made.
+func (w *world) countRecords() {
+	for _, name := range w.net.Keys() {
+		used := slices.ContainsFunc(w.keys(4), func(key string) bool { return w.net.NodeFor(prefix+key) == w.net.NodeFor(name) })
+		switch {
+		case strings.HasSuffix(name, "/ledger"):
+			w.inLedgers += int(w.command("ZCARD", name).(int64))
+		case used && (strings.HasSuffix(name, "/roll") || strings.HasSuffix(name, "/terms") || strings.HasSuffix(name, "/awaited")):
+			w.onRolls = append(w.onRolls, w.command("ZRANGE", name, "0", "-1").([]any)...)
+		}
+	}
+}
+
+// staysForGood reports whether a key is one of those that have no TTL.
+func staysForGood(key string) bool {
+	return strings.HasPrefix(key, fenceKey) || strings.HasPrefix(key, helperMark) &&
+		slices.Contains([]string{"era", "roll", "terms", "awaited", "seal", "reclaims", "ledger"}, path.Base(key))
 }
 
 func (w *world) now() moment { return time.Since(w.start) }
@@ -130,13 +177,6 @@ func (w *world) awaitLateRequests() {
 			time.Sleep(f.to - w.now())
 		}
 	}
-}
-
-func (w *world) longestTTL() (longest time.Duration) {
-	for _, c := range w.calls {
-		longest = max(longest, c.ttl, c.minHold, c.within)
-	}
-	return longest
 }
 
 const fenceKey = helperMark + "fence"
@@ -191,7 +231,7 @@ func (w *world) newProcess() *process {
 	p.life = &clientLife{id: p.link.Number(), closing: never, closed: never}
 	p.rdb = redis.NewUniversalClient(p.link.Options())
 	var err error
-	if p.client, err = lease.New(p.rdb); err != nil {
+	if p.client, err = lease.New(p.rdb, lease.WithOwner(fmt.Sprint("client ", p.life.id)), lease.WithRestartGrace(w.grace)); err != nil {
 		panic(err)
 	}
 	w.mu.Lock()

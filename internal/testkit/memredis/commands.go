@@ -52,7 +52,10 @@ func pairedKeys(args []string) (keys []string) {
 
 // time never gives one answer twice: in virtual time, commands take none.
 func (s *Server) time([]string) any {
-	s.lastTime = max(s.now.UnixMicro(), s.lastTime+1)
+	if s.now.Before(s.timedAt) { // the clock has been set back
+		s.lastTime = 0
+	}
+	s.lastTime, s.timedAt = max(s.now.UnixMicro(), s.lastTime+1), s.now
 	return []any{strconv.FormatInt(s.lastTime/1e6, 10), strconv.FormatInt(s.lastTime%1e6, 10)}
 }
 

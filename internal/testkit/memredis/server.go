@@ -71,6 +71,7 @@ type Server struct {
 	scripts  map[string]script
 	now      time.Time // stands still during a command
 	lastTime int64     // the last answer to TIME, in µs
+	timedAt  time.Time // when that was given
 	slot     int       // of the running command, or noSlot
 	changed  bool      // by the running command
 }
@@ -135,6 +136,14 @@ func (s *Server) Keys() []string {
 	defer s.mu.Unlock()
 	s.now = s.config.Now()
 	return s.liveKeys()
+}
+
+// VolatileKeys returns those that have a TTL.
+func (s *Server) VolatileKeys() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.now = s.config.Now()
+	return slices.DeleteFunc(s.liveKeys(), func(key string) bool { return s.entries[key].expires == 0 })
 }
 
 func (s *Server) liveKeys() []string {

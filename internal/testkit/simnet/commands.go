@@ -49,8 +49,13 @@ func (c *conn) runOnData(args []string) any {
 		return errLoading
 	}
 	n.requests++
+	if time.Now().Before(node.fullUntil) {
+		node.evict()
+	}
 	before := len(node.writes)
+	node.script = node.primary.ScriptOf(args)
 	reply, err := node.primary.Do(args...)
+	node.script = ""
 	if err != nil {
 		reply = err
 	}

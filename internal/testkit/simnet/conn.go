@@ -40,6 +40,7 @@ type conn struct {
 	replicated time.Time // when the replica has its writes since the last WAIT; zero for none
 	ranScript  bool
 	hungUp     bool
+	frozen     bool // it leads to a primary that has stopped
 }
 
 // A request is what the client wrote at once, or else the end of the connection.

@@ -73,16 +73,18 @@ type Change struct {
 	Expires    time.Time     // on the clients' clock; zero for never
 	TTL        time.Duration // on the node's
 	Cause      Cause
+	Script     string // the source of the one that made the change, if one did
 }
 
 // A Cause is what changed a key.
 type Cause int
 
-// An Erasure is [Network.Erase] or [Node.Restart].
+// The causes of a Change.
 const (
 	Command Cause = iota
-	Failover
-	Erasure
+	Loss          // a failover, a restart or a flush
+	Erasure       // by [Network.Erase]
+	Eviction
 	ClockStep
 )
 
@@ -159,10 +161,7 @@ func (n *Network) Do(args ...string) (any, error) {
 func (n *Network) Erase(key string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	node := n.NodeFor(key)
-	node.cause = Erasure
-	_, _ = node.primary.Do("DEL", key) // cannot fail
-	node.cause = Command
+	n.NodeFor(key).apply(Erasure, "DEL", key)
 }
 
 // Keys returns the keys of all nodes, sorted.

@@ -1,8 +1,6 @@
 package simnet
 
 import (
-	"io"
-	"slices"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/testkit/memredis"
@@ -16,13 +14,19 @@ type Node struct {
 	// The Network's mutex guards these.
 	clock        Clock
 	primary      *memredis.Server
-	lives        int   // how often the primary has been replaced
-	cause        Cause // of the changes being made
+	lives        int    // how often its replication ID has changed
+	cause        Cause  // of the changes being made
+	script       string // that is making them, if one is
 	writes       []memredis.Write
 	arrivals     []time.Time // of each write, at the replica
+	saved        int         // how many of the writes the snapshot has
+	replicaSkew  time.Duration
 	stalledUntil time.Time
 	downUntil    time.Time
 	outage       outage // until then
+
+	fullUntil      time.Time
+	evictionChance float64 // until then
 }
 
 // An outage is what a node that is down does with a new connection.
@@ -32,7 +36,7 @@ const (
 	refusing outage = iota
 	loading
 	hangingUp
-	outageKinds
+	hanging // only after FailOverFrozen
 )
 
 func (n *Node) isDown() bool { return time.Now().Before(n.downUntil) }
@@ -60,7 +64,7 @@ func (n *Node) noteChange(v memredis.Value) {
 	if n.network.config.OnChange == nil {
 		return
 	}
-	c := Change{Key: v.Key, Value: v.Text, Gone: v.Gone, Cause: n.cause}
+	c := Change{Key: v.Key, Value: v.Text, Gone: v.Gone, Cause: n.cause, Script: n.script}
 	if !v.Expires.IsZero() {
 		c.TTL = v.Expires.Sub(n.now())
 		c.Expires = time.Now().Add(time.Duration(float64(c.TTL) / (1 + n.clock.Drift)))
@@ -88,62 +92,10 @@ func (n *Node) SetClockBack(d time.Duration) {
 	n.cause = Command
 }
 
-// StallReplica keeps new writes from the replica for d.
-func (n *Node) StallReplica(d time.Duration) {
-	n.network.mu.Lock()
-	defer n.network.mu.Unlock()
-	n.stalledUntil = later(n.stalledUntil, time.Now().Add(d))
-}
-
-// FailOver promotes the replica, with only the writes that have reached it. The node is down for a time.
-func (n *Node) FailOver(down time.Duration) {
-	now := time.Now()
-	n.replace(down, Failover, func(arrival time.Time) bool { return !arrival.After(now) })
-}
-
-// SwitchOver is a FailOver that loses no write.
-func (n *Node) SwitchOver(down time.Duration) {
-	n.replace(down, Failover, func(time.Time) bool { return true })
-}
-
-// Restart brings the node and its replica back empty.
-func (n *Node) Restart(down time.Duration) {
-	n.replace(down, Erasure, func(time.Time) bool { return false })
-}
-
-func (n *Node) replace(down time.Duration, cause Cause, survives func(arrival time.Time) bool) {
-	n.network.mu.Lock()
-	defer n.network.mu.Unlock()
-	kept := 0
-	for kept < len(n.writes) && survives(n.arrivals[kept]) {
-		n.arrivals[kept] = time.Time{}
-		kept++
-	}
-	old := n.primary
-	n.lives++
-	n.writes, n.arrivals, n.primary = n.writes[:kept], n.arrivals[:kept], n.newServer()
-	n.primary.Apply(n.writes)
-	n.stalledUntil, n.downUntil = time.Time{}, later(n.downUntil, time.Now().Add(down))
-	n.outage = outage(n.network.random.IntN(int(outageKinds)))
-
-	n.cause = cause
-	for _, key := range slices.Compact(slices.Sorted(slices.Values(append(old.Keys(), n.primary.Keys()...)))) {
-		if v := n.primary.Value(key); v != old.Value(key) {
-			n.noteChange(v)
-		}
-	}
-	n.cause = Command
-	for _, c := range slices.Clone(n.network.conns) {
-		if c.node == n {
-			c.hangUp(io.EOF)
-		}
-	}
-}
-
 // publish reaches the subscribers of every node, as in a cluster, and counts only n's own.
 func (n *Node) publish(channel, payload string) (receivers int) {
 	for _, c := range n.network.conns {
-		if !c.channels[channel] {
+		if !c.channels[channel] || c.frozen {
 			continue
 		}
 		c.sendMessage(channel, payload)

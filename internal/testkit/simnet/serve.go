@@ -29,6 +29,9 @@ func (c *conn) run(r request) {
 	case r.end != nil:
 		c.hangUp(r.end)
 		return
+	case c.frozen || c.node.isDown() && c.node.outage == hanging:
+		c.frozen = true
+		return
 	case c.node.isDown() && c.node.outage == hangingUp:
 		c.hangUp(io.EOF)
 		return
@@ -38,7 +41,7 @@ func (c *conn) run(r request) {
 	batch := make([]Exchange, len(r.commands))
 	for i, args := range r.commands {
 		batch[i] = Exchange{Args: args, Script: c.node.primary.ScriptOf(args), Reply: c.answer(args)}
-		if c.hungUp { // during a WAIT
+		if c.hungUp || c.frozen { // during a WAIT
 			return
 		}
 		if config.OnCommand != nil {

@@ -228,3 +228,54 @@ func TestAPausedLinkSendsNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestEachLossTakesWhatItShould(t *testing.T) {
+	for name, c := range map[string]struct {
+		lose  func(*simnet.Node)
+		left  []string
+		newID bool
+	}{
+		"a flush":         {(*simnet.Node).Flush, nil, false},
+		"a first replica": {(*simnet.Node).AttachReplica, []string{"new", "old"}, true},
+		"eviction":        {func(n *simnet.Node) { n.Evict(1, 0) }, []string{"new"}, false},
+		"a snapshot":      {func(n *simnet.Node) { n.RestartFromSnapshot(0) }, []string{"old"}, true},
+		"a fast clock":    {func(n *simnet.Node) { n.SkewReplica(time.Hour); n.SwitchOver(0) }, []string{"new"}, true},
+	} {
+		withRig(t, simnet.Config{}, func(r rig) {
+			r.must(r.network.Do("SET", "old", "v", "EX", "60"))
+			r.network.Node(0).Snapshot()
+			r.must(r.network.Do("SET", "new", "v"))
+			before := r.rdb.Info(r.Context(), "replication").Val()
+			c.lose(r.network.Node(0))
+			_ = r.rdb.Ping(r.Context()) // its connection may have been closed
+			after, err := r.rdb.Info(r.Context(), "replication").Result()
+			if left := r.network.Keys(); err != nil || !slices.Equal(left, c.left) || (after != before) != c.newID {
+				r.Errorf("%s left %q, and INFO went from %q to %q, %v", name, left, before, after, err)
+			}
+		})
+	}
+}
+
+func TestAFullNodeEvictsBetweenCommands(t *testing.T) {
+	withRig(t, simnet.Config{}, func(r rig) {
+		r.network.Node(0).Evict(1, time.Minute)
+		for _, want := range []int64{0, 1} {
+			r.must(r.rdb.Set(r.Context(), "k", "v", time.Hour).Result())
+			if found, err := r.rdb.Exists(r.Context(), "k").Result(); err != nil || found != want {
+				r.Errorf("EXISTS gave %d, %v, and not %d", found, err, want)
+			}
+			time.Sleep(time.Minute)
+		}
+	})
+}
+
+func TestOnlyNewConnectionsGetPastAFrozenPrimary(t *testing.T) {
+	withRig(t, simnet.Config{}, func(r rig) {
+		r.must(nil, r.set())
+		r.network.Node(0).FailOverFrozen(0)
+		if err := r.set(); !errors.Is(err, os.ErrDeadlineExceeded) {
+			r.Errorf("on the old connection: %v", err)
+		}
+		r.must(nil, r.set())
+	})
+}

@@ -24,8 +24,14 @@ type tenure struct {
 	from, to   moment
 	ranOut     bool          // or else a command ended it
 	ttl        time.Duration // that it began with
-	robbed     bool          // a fault that the guarantees exclude ended it, or undid its last renewal
-	revived    bool          // by a failover that lost its release
+	verb       string        // of the script that began it
+	revived    bool          // by a loss of the write that had ended it
+	removed    bool          // by a deletion or a Break
+	broken     bool          // by the latter
+	evicted    moment        // since when only the ledger has had it; 0 if the key has it
+	forgotten  moment        // when a loss of data or another's reclaim ended it, or undid its last renewal; 0 if none did
+	due        moment        // when it would then have run out
+	robbed     bool          // it was removed, or else forgotten under one of the named limits
 }
 
 func label(callID int) string { return "#" + strconv.Itoa(callID) }
@@ -67,17 +73,29 @@ func membersOf(value string) (members []member) {
 
 // noteChange keeps the tenures, from what the servers store.
 func (w *world) noteChange(c simnet.Change) {
-	if strings.HasPrefix(c.Key, helperMark) {
-		return
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if strings.HasPrefix(c.Key, helperMark) {
+		if strings.HasSuffix(c.Key, "/era") {
+			w.noteEra(c)
+		}
+		return
+	}
 	key, now := strings.TrimPrefix(c.Key, prefix), w.now()
 	before, after := w.locks[key], lock{text: c.Value, until: never}
 	if !c.Expires.IsZero() {
 		after.until = c.Expires.Sub(w.start)
 	}
+	if c.Cause == simnet.Eviction || c.Cause == simnet.Erasure && w.ledgered() { // the ledger cannot tell them apart
+		for _, t := range before.tenures {
+			t.evicted = now
+		}
+		return
+	}
 	if c.Cause == simnet.Command && before.until > now && before.text == c.Value && strings.Contains(c.Value, "\n") {
+		for _, t := range before.tenures {
+			t.evicted = 0
+		}
 		return // a shared key's TTL is set just before its text
 	}
 	var members []member
@@ -91,28 +109,82 @@ func (w *world) noteChange(c simnet.Change) {
 			until = now + scale(until-now, float64(ttl)/float64(c.TTL))
 		}
 		if i := slices.IndexFunc(open, func(t *tenure) bool { return t.token == m.token }); i >= 0 {
-			w.prolong(open[i], c.Cause, until)
+			open[i].prolong(c.Cause, now, until)
 			after.tenures, open = append(after.tenures, open[i]), slices.Delete(open, i, i+1)
 		} else if until > now {
-			t := &tenure{key: key, token: m.token, call: callOf(m.owner), from: now, to: until, ranOut: true, ttl: ttl, revived: c.Cause == simnet.Failover}
+			t := &tenure{key: key, token: m.token, call: callOf(m.owner), from: now, to: until, ranOut: true, ttl: ttl}
+			t.verb, t.revived = verbOf(c.Script), c.Cause == simnet.Loss
 			after.tenures, w.tenures[key] = append(after.tenures, t), append(w.tenures[key], t)
 		}
 	}
 	for _, t := range open {
-		t.to, t.ranOut, t.robbed = now, false, w.excuses(c.Cause)
+		t.end(c, now)
 	}
 	w.locks[key] = after
 }
 
 // prolong moves the end of a tenure. A change for another member of a shared key only rounds it.
-func (w *world) prolong(t *tenure, cause simnet.Cause, until moment) {
+func (t *tenure) prolong(cause simnet.Cause, now, until moment) {
 	switch {
-	case w.excuses(cause) && until < t.to-time.Microsecond:
-		t.robbed = true
+	case cause == simnet.Loss && until < t.to-time.Microsecond:
+		t.forgotten, t.due = now, max(t.due, t.to)
 	case until > t.to+atMost(0):
-		t.robbed = false
+		t.forgotten = 0
 	}
-	t.to = until
+	t.to, t.evicted = until, 0
+}
+
+func (t *tenure) end(c simnet.Change, now moment) {
+	t.forgotten = 0
+	switch verb := verbOf(c.Script); {
+	case c.Cause == simnet.Erasure || verb == breakVerb:
+		t.removed, t.robbed, t.broken = true, true, verb == breakVerb
+	case c.Cause == simnet.Loss || verb == reclaimVerb:
+		t.forgotten, t.due = now, max(t.due, t.to)
+	}
+	t.to, t.ranOut = now, false
+}
+
+// forgetEvicted ends the tenures that only a node's ledgers have. A loss of data may take those, and changes no key.
+func (w *world) forgetEvicted(node int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for key, l := range w.locks {
+		for _, t := range l.tenures {
+			if t.evicted != 0 && t.to > w.now() && w.nodeOf(key) == node {
+				t.end(simnet.Change{Cause: simnet.Loss}, w.now())
+				delete(w.locks, key)
+			}
+		}
+	}
+}
+
+// A recovery is a time for which a node's roll said that one was under way.
+type recovery struct {
+	period
+	node int
+	era  string
+}
+
+func (w *world) noteEra(c simnet.Change) {
+	node, now := simnet.Shard(c.Key, len(w.clocks)), w.now()
+	var era string
+	var underWay bool
+	if !c.Gone {
+		era, underWay = recoveryIn(c.Value)
+	}
+	for _, r := range w.recoveries {
+		switch {
+		case r.node != node || r.to != never:
+		case underWay && r.era == era:
+			return
+		default:
+			r.to = now
+		}
+	}
+	if underWay {
+		w.recoveries = append(w.recoveries, &recovery{period{now, never}, node, era})
+	}
 }
 
 func callOf(owner string) int {
@@ -131,13 +203,8 @@ func (w *world) noteScript(client int, run simnet.Exchange) {
 		return
 	}
 	keys, args := tasksOf(run)
-	text := fmt.Sprintf("    client %d runs %s %s -> %v", client, verbOf(run), strings.Join(slices.Concat(keys, args), "|"), run.Reply)
+	text := fmt.Sprintf("    client %d runs %s %s -> %v", client, verbOf(run.Script), strings.Join(slices.Concat(keys, args), "|"), run.Reply)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.scripts = append(w.scripts, event{at: w.now(), text: longNames.ReplaceAllString(text, "")})
-}
-
-// excuses reports whether the guarantees let a lease lose its keys in this way.
-func (s setup) excuses(cause simnet.Cause) bool {
-	return cause == simnet.Erasure || cause == simnet.Failover && !s.withReplicas
 }
