@@ -29,12 +29,14 @@ func failOverBehind(w *world, r dice, d time.Duration) {
 
 func loseData(w *world, r dice, d time.Duration) { w.loseData(r, w.anyNode(r), d/2, anyDowntime(r, d)) }
 
-// loseData does so in any way. Those that lose only recent writes wait for lag first.
+// loseData does so in any way, after lag. The writes of that time are lost, or else all are.
 func (w *world) loseData(r dice, node int, lag, down time.Duration) {
 	switch r.IntN(7) {
 	case 0:
+		time.Sleep(lag)
 		w.restart(node, down)
 	case 1:
+		time.Sleep(lag)
 		w.flush(node)
 	case 2:
 		w.restartFromSnapshot(node, lag, down)

@@ -106,12 +106,24 @@ func (h *history) limitOn(c *call, t *tenure) limit {
 	if slices.ContainsFunc(h.stays[claim{t.key, t.token}], func(earlier *tenure) bool { return earlier.removed && earlier.to <= t.from }) {
 		return unheardRemoval
 	}
+	if h.outranked(c, t.key) {
+		return absentHolder
+	}
 	for _, f := range h.signs(t.key, c.began, t.to) {
 		if wait := h.waitFor(c, f); wait < c.ttl && h.cutOffThrough(c.client, f, wait) {
 			return absentHolder
 		}
 	}
 	return ""
+}
+
+// outranked reports whether an earlier holder of key has reclaimed it, whose fence is greater because Redis lost that in its absence.
+func (h *history) outranked(c *call, key string) bool {
+	return slices.ContainsFunc(h.calls, func(earlier *call) bool {
+		reclaimed := func(t *tenure) bool { return t.verb == reclaimVerb && t.from > c.granted }
+		return earlier.granted < c.granted && earlier.fence > c.fence && h.fenceDiedWith(earlier, key, c.granted) &&
+			slices.ContainsFunc(h.stays[claim{key, earlier.token}], reclaimed)
+	})
 }
 
 // signs returns the faults in a period that may have begun a recovery on key's node.

@@ -76,12 +76,7 @@ func lateReclaim(w *world) {
 	})
 	w.spawn(lossAt-ms, func(r dice) { seats[0].process.Load().cutOff(r.duration(time.Second, 8*time.Second)) })
 	w.spawn(0, func(r dice) {
-		if r.chance(0.5) {
-			w.loseData(r, node, lossAt, ms)
-		} else {
-			time.Sleep(lossAt)
-			w.restart(node, ms)
-		}
+		w.loseData(r, node, lossAt, ms)
 		w.callOnce(request{verb: do, keys: keys, ttl: ttl, hold: pick(r, ms, ms, 9*time.Second)})
 	})
 	w.spawn(secondAt, func(r dice) {
@@ -163,11 +158,7 @@ func grantUnderWay(w *world) {
 		seats[1].process.Load().suffer("news of a grant is late", late, w.slack())
 	})
 	w.spawn(grantAt-2*ms, func(r dice) {
-		if lag := w.slack() + 2*ms; r.chance(0.5) {
-			w.loseData(r, w.nodeOf(keys[0]), lag, ms)
-		} else {
-			w.restartFromSnapshot(w.nodeOf(keys[0]), lag, ms)
-		}
+		w.loseData(r, w.nodeOf(keys[0]), w.slack()+2*ms, ms)
 		seats[0].call(request{verb: do, keys: keys, hold: time.Second})
 	})
 }

@@ -60,10 +60,10 @@ func (h *history) overAt(c *call, t *tenure) moment {
 		over = min(over, c.ended)
 	}
 	if c.wasGranted() && c.minHold > 0 {
-		over += atMost(c.minHold)
+		over += atMost(c.minHold + h.setBack())
 	}
 	if c.handedOff != never && t.token != c.token {
-		over = max(over, c.handedOff+atMost(c.within))
+		over = max(over, c.handedOff+atMost(c.within+h.setBack()))
 	}
 	return over
 }

@@ -97,7 +97,7 @@ func grantsResume(h *history, report reporter) {
 			case f.client != nil:
 				someoneAbsent = true
 			case f.sign || !f.harmless:
-				from = max(from, f.to)
+				from, someoneAbsent = max(from, f.to), someoneAbsent || h.missedALeave(f)
 			}
 		}
 		if someoneAbsent {
@@ -107,4 +107,13 @@ func grantsResume(h *history, report reporter) {
 			report(min(c.granted, c.returned), c.keys[0], "%v was not granted free keys within %v of %v: %v", c, within, from, c.err)
 		}
 	}
+}
+
+// missedALeave reports whether a fault may have kept a node, or the other members, from hearing that a client has closed.
+func (h *history) missedALeave(f fault) bool {
+	since := f.from - h.slack()
+	if f.drops && f.kept != nothing {
+		since = min(since, f.kept)
+	}
+	return slices.ContainsFunc(h.clients, func(c *clientLife) bool { return c.closed >= since && c.closing <= f.to+h.slack() })
 }

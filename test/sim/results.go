@@ -51,10 +51,14 @@ func leasesStartWhole(h *history, report reporter) {
 
 // timeToGrant bounds one attempt on a sound network. A DoSome may try its candidates one after another.
 func (h *history) timeToGrant(c *call) time.Duration {
-	if c.verb == doSome {
-		return time.Duration(4+len(c.keys)) * h.trip()
+	trips := 4
+	if h.cluster || h.recoveries != nil { // the first take in a slot or an era is sent again, after a visit to the roll
+		trips += 2
 	}
-	return 4 * h.trip()
+	if c.verb == doSome {
+		trips += len(c.keys)
+	}
+	return time.Duration(trips) * h.trip()
 }
 
 // notGrantedIsExact: ErrNotGranted matches the calls whose work never ran, and no others.

@@ -188,11 +188,11 @@ var variants = []variant{
 	// The rules of a recovery.
 	{
 		name: "a recovery has no shortest time", scenarios: "forget", rule: "no grant before the reclaims",
-		file: lua + "verbs/visit.lua", old: "elapsed >= state.least and not", new: "not",
+		file: lua + "era.lua", old: "elapsed >= state.least and not", new: "not",
 	},
 	{
 		name: "a recovery does not wait for the roll", scenarios: "awaited", rule: "no more holders than allowed",
-		file: lua + "verbs/visit.lua", old: " and not stillAwaited(state, '1')[1] then", new: " then",
+		file: lua + "era.lua", old: " and not stillAwaited(state, '1')[1]", new: "",
 	},
 	{
 		name: "the roll keeps a member's first TTL", scenarios: "awaited", rule: "no more holders than allowed",
@@ -206,7 +206,7 @@ var variants = []variant{
 	{
 		name: "a recovery outlasts the grace", scenarios: "awaited", rule: "grants resume",
 		needs: func(s setup) bool { return s.grace < 10*time.Second },
-		file:  lua + "verbs/visit.lua", old: "elapsed >= state.most or ", new: "",
+		file:  lua + "era.lua", old: "elapsed >= state.most or ", new: "",
 	},
 	{
 		name: "another server's roll is trusted", scenarios: "forget", rule: "no grant before the reclaims",
@@ -234,7 +234,7 @@ var variants = []variant{
 	},
 	{
 		name: "a key is reclaimed after the next grant", scenarios: "absent", rule: "a reclaim hides no loss",
-		file: lua + "verbs/reclaim.lua", old: "or '0') < era", new: "or '0') <= era",
+		file: lua + "verbs/reclaim.lua", old: "if sealedIn >= era then", new: "if era == 0 then",
 	},
 	{
 		name: "a key is reclaimed in a later recovery", scenarios: "absent", rule: "a reclaim hides no loss",
@@ -250,11 +250,11 @@ var variants = []variant{
 	},
 	{
 		name: "a deleted key passes for one that ran out", scenarios: "removed", rule: "a reclaim hides no loss",
-		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut and ", new: "return ",
+		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut(ttl) and ", new: "return ",
 	},
 	{
 		name: "a key that ran out early is not put back", scenarios: "forget", rule: "renewed until done",
-		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut and ", new: "return false and ",
+		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut(ttl) and ", new: "return false and ",
 	},
 	{
 		name: "of two reclaims the last wins", scenarios: "removed", rule: "renewed until done",
