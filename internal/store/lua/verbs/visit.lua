@@ -32,7 +32,7 @@ local function open(old)
   if old then
     state.era, state.fence = math.max(now(), old.era + 1), old.fence
     state.previous = old.opened == 0 and old.era or old.previous
-    state.heard = old.opened == 0 and old.visited or old.heard
+    state.heard = math.min(old.opened == 0 and old.visited or old.heard, now()) -- the clock may be behind
   end
   call('DEL', AWAITED)
   for _, member in ipairs(call('ZRANGE', ROLL, digits(millis - STALE_AFTER), '+inf', 'BYSCORE')) do
