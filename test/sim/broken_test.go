@@ -27,7 +27,7 @@ type variant struct {
 
 const (
 	// tries is several times what the most elusive variant needs from a poor seed.
-	tries = 150
+	tries = 1500
 
 	// variantVariable tells a rebuilt test binary which variant it is.
 	variantVariable = "LEASEHOLD_SIM_VARIANT"

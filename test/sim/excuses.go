@@ -10,6 +10,8 @@ import (
 const (
 	beat             = 400 * time.Millisecond // between a client's visits to the roll
 	shortestRecovery = 1500 * time.Millisecond
+	leastSilence     = 2 * beat               // before a key that has gone counts as having run out
+	joinWait         = 100 * time.Millisecond // for replicas
 	redialTrips      = 8
 	idleMembership   = 5 * time.Second // for which a client stays on the roll after its last call
 )
@@ -117,12 +119,21 @@ func (h *history) limitOn(c *call, t *tenure) limit {
 	return ""
 }
 
-// outranked reports whether an earlier holder of key has reclaimed it, whose fence is greater because Redis lost that in its absence.
+// outranked reports whether an earlier holder of key has reclaimed it, whose fence is no less because Redis lost that in its absence.
 func (h *history) outranked(c *call, key string) bool {
 	return slices.ContainsFunc(h.calls, func(earlier *call) bool {
 		reclaimed := func(t *tenure) bool { return t.verb == reclaimVerb && t.from > c.granted }
-		return earlier.granted < c.granted && earlier.fence > c.fence && h.fenceDiedWith(earlier, key, c.granted) &&
+		return earlier.granted < c.granted && earlier.fence >= c.fence && h.fenceDiedWith(earlier, key, c.granted) &&
 			slices.ContainsFunc(h.stays[claim{key, earlier.token}], reclaimed)
+	})
+}
+
+// ranOutUnseen reports whether a node let a short lease's key run out by a moment, though it had missed too little
+// time to tell that from a deletion. The holder is then told of a loss, before anyone else is granted the key.
+func (h *history) ranOutUnseen(c *call, key string, by moment) bool {
+	t := h.tenureAt(c, key, by)
+	return t != nil && t.forgotten != 0 && c.ttl/5 < leastSilence && slices.ContainsFunc(h.signs(key, c.began, by), func(f fault) bool {
+		return f.drops && f.kept != nothing && scale(by-f.kept, 1-maxDrift)+max(f.skew, 0) < leastSilence+h.slack()
 	})
 }
 

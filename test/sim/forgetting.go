@@ -74,7 +74,10 @@ func lateReclaim(w *world) {
 	w.spawn(lossAt/2, func(r dice) {
 		seats[0].call(request{verb: do, keys: keys, permits: pick(r, 0, 0, 2), ttl: ttl, hold: 11 * time.Second})
 	})
-	w.spawn(lossAt-ms, func(r dice) { seats[0].process.Load().cutOff(r.duration(time.Second, 8*time.Second)) })
+	w.spawn(lossAt-ms, func(r dice) {
+		untilRenewal := ttl/3 - lossAt/2 // so that it comes before the next visit
+		seats[0].process.Load().cutOff(pick(r, untilRenewal, r.duration(time.Second, 8*time.Second)))
+	})
 	w.spawn(0, func(r dice) {
 		w.loseData(r, node, lossAt, ms)
 		w.callOnce(request{verb: do, keys: keys, ttl: ttl, hold: pick(r, ms, ms, 9*time.Second)})
@@ -130,11 +133,15 @@ func removedThenForgotten(w *world) {
 		seats[1].call(request{verb: do, keys: keys[:1], permits: pick(r, 0, 0, anyNumber), ttl: ttl, hold: pick(r, ms, 5*time.Second)})
 	})
 	w.spawn(500*ms, func(r dice) {
-		if r.chance(0.5) {
+		switch r.IntN(3) {
+		case 0:
 			w.loseData(r, node, time.Second, ms)
-		} else {
+		case 1:
 			time.Sleep(time.Second)
 			w.giveFalseSign(node)
+		case 2: // so that both holders reclaim
+			time.Sleep(time.Second)
+			w.restart(node, ms)
 		}
 		w.callOnce(request{verb: do, keys: keys[:1]})
 	})

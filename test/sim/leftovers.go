@@ -69,10 +69,14 @@ func (h *history) overAt(c *call, t *tenure) moment {
 }
 
 // outOfReach reports whether a call's client may have been unable to end a tenure by a moment. It
-// closed under a fault, or a failover undid its release. Or the key was taken or handed over after
-// that release, for a late request or an entry that came back, and a fault kept the news from it.
+// closed under a fault, or a failover undid its release, or a clock that went back kept the key for longer than
+// the release was tried. Or the key was taken or handed over after that release, for a late request or an entry
+// that came back, and a fault kept the news from it.
 func (h *history) outOfReach(c *call, t *tenure, by moment) bool {
 	if t.revived || c.client.closing <= by && !h.calm(c.client, c.began, c.client.closed) {
+		return true
+	}
+	if asked := c.letGo(t.key); h.setBack() > 0 && h.silences(c, t.key, asked.from, asked.to) != nil {
 		return true
 	}
 	outlivedRelease := h.delayed(c.client, c.began, t.from) || h.dropped(t.key, c.began, t.from)

@@ -49,7 +49,7 @@ func (h *history) explainsLoss(c *call) bool {
 		if freed, was := c.freed[key]; was && freed.from < c.ended {
 			return c.ended <= freed.to && h.goneAtRelease(c, key)
 		}
-		return h.wasRobbed(c, key) || h.couldNotRenew(c, key)
+		return h.wasRobbed(c, key) || h.couldNotRenew(c, key) || h.ranOutUnseen(c, key, c.ended)
 	})
 }
 
@@ -87,6 +87,9 @@ func (h *history) ignoredRenewal(c *call, key string) bool {
 	if countedFrom >= c.granted && len(answers) > 0 {
 		answers = answers[1:]
 	}
+	if h.dropped(key, countedFrom-trusted(c.ttl), countedFrom) { // earlier renewals may have waited for the reclaim
+		answers = slices.DeleteFunc(answers, func(a answer) bool { return a.sent <= countedFrom+beat+h.slack() })
+	}
 	return len(answers) > 0 && answers[0].arrived < c.ended
 }
 
@@ -104,7 +107,7 @@ func (h *history) goneAtRelease(c *call, key string) bool {
 		case t.robbed:
 			return true
 		case t.forgotten != 0: // it is reclaimed for the release, unless it might have run out by then
-			return asked.to >= c.ended+c.ttl/5
+			return asked.to >= c.ended+c.ttl/5 || h.ranOutUnseen(c, key, asked.to)
 		}
 		return t.ranOut || h.dropped(key, t.to, asked.to) || h.evicted(key, t.to, asked.to)
 	})

@@ -84,8 +84,15 @@ func grantsResume(h *history, report reporter) {
 		if !c.probes || c.client.closing <= c.returned {
 			continue
 		}
-		if !c.wasGranted() && slices.ContainsFunc(h.faults, func(f fault) bool { return f.silences && f.touches(c.client) && f.during(c.began+1, c.returned) }) {
-			continue // an outage may end a call
+		outage := func(f fault) bool {
+			since := c.began + 1
+			if f.hangs || f.client != nil { // its last visit may hang
+				since -= beat
+			}
+			return f.silences && f.touches(c.client) && f.during(since, c.returned)
+		}
+		if !c.wasGranted() && slices.ContainsFunc(h.faults, outage) {
+			continue
 		}
 		from, within := c.began, resumesWithin+3*redialTrips*h.trip()
 		var someoneAbsent bool

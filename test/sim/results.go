@@ -42,7 +42,7 @@ func leasesStartWhole(h *history, report reporter) {
 			case c.peekTook > 0:
 				report(c.granted, key, "%v waited %v for ValidUntil", c, c.peekTook)
 			case c.maxHold > 0 || c.ended == c.granted:
-			case left < trusted(c.ttl)-max(c.ttl/10, h.timeToGrant(c)) && h.silences(c, key, c.asked(), c.granted) == nil:
+			case left < trusted(c.ttl)-max(c.ttl/10, h.timeToGrant(c))-h.waitedForReplica(c) && h.silences(c, key, c.asked(), c.granted) == nil:
 				report(c.granted, key, "%v began with %v to go, of a TTL of %v", c, left, c.ttl)
 			}
 		}
@@ -59,6 +59,14 @@ func (h *history) timeToGrant(c *call) time.Duration {
 		trips += len(c.keys)
 	}
 	return time.Duration(trips) * h.trip()
+}
+
+// waitedForReplica is how long a stalled replica may have held up a grant, whose client had to join the roll again.
+func (h *history) waitedForReplica(c *call) time.Duration {
+	if slices.ContainsFunc(h.faults, func(f fault) bool { return f.stalls && f.during(c.asked(), c.granted) }) {
+		return joinWait
+	}
+	return 0
 }
 
 // notGrantedIsExact: ErrNotGranted matches the calls whose work never ran, and no others.

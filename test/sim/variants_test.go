@@ -103,7 +103,7 @@ var variants = []variant{
 		file: "lease/resend.go", old: noteGone, new: "if time.Until(by) > releasePatience-time.Second {" + noteGone + "}",
 	},
 	{
-		name: "a receipt says only that the release ran", scenarios: "robbed", rule: "no loss is hidden", seed: 5,
+		name: "a receipt says only that the release ran", scenarios: "robbed", rule: "no loss is hidden", seed: 6,
 		file: lua + "receipts.lua", old: "      return kept\n", new: "      return 0\n",
 	},
 	{
@@ -111,7 +111,7 @@ var variants = []variant{
 		file: lua + "receipts.lua", old: "return kept >= 0", new: "return kept == -RECEIPT_STEP and 0 or kept >= 0",
 	},
 	{
-		name: "a release has no receipt", scenarios: "robbed", rule: "renewed until done", seed: 0,
+		name: "a release has no receipt", scenarios: "robbed", rule: "renewed until done", seed: 7,
 		file: lua + "receipts.lua", old: "if box == '0' then", new: "if true then",
 	},
 	{
@@ -187,115 +187,115 @@ var variants = []variant{
 
 	// The rules of a recovery.
 	{
-		name: "a recovery has no shortest time", scenarios: "forget", rule: "no grant before the reclaims",
+		name: "a recovery has no shortest time", scenarios: "forget", rule: "no grant before the reclaims", seed: 0,
 		file: lua + "era.lua", old: "elapsed >= state.least and not", new: "not",
 	},
 	{
-		name: "a recovery does not wait for the roll", scenarios: "awaited", rule: "no more holders than allowed",
+		name: "a recovery does not wait for the roll", scenarios: "awaited", rule: "no more holders than allowed", seed: 1,
 		file: lua + "era.lua", old: " and not stillAwaited(state, '1')[1]", new: "",
 	},
 	{
-		name: "the roll keeps a member's first TTL", scenarios: "awaited", rule: "no more holders than allowed",
+		name: "the roll keeps a member's first TTL", scenarios: "awaited", rule: "no more holders than allowed", seed: 1,
 		file: lua + "verbs/visit.lua", old: "TERMS, 'GT'", new: "TERMS, 'NX'",
 	},
 	{
-		name: "a recovery heeds no answer", scenarios: "forget", rule: "grants resume",
+		name: "a recovery heeds no answer", scenarios: "forget", rule: "grants resume", seed: 0,
 		needs: func(s setup) bool { return s.ttl >= 10*time.Second && s.grace > s.ttl },
 		file:  lua + "verbs/visit.lua", old: "answered == state.marker and '0' or digits(term)", new: "digits(term)",
 	},
 	{
-		name: "a recovery outlasts the grace", scenarios: "awaited", rule: "grants resume",
+		name: "a recovery outlasts the grace", scenarios: "awaited", rule: "grants resume", seed: 0,
 		needs: func(s setup) bool { return s.grace < 10*time.Second },
 		file:  lua + "era.lua", old: "elapsed >= state.most or ", new: "",
 	},
 	{
-		name: "another server's roll is trusted", scenarios: "forget", rule: "no grant before the reclaims",
+		name: "another server's roll is trusted", scenarios: "forget", rule: "no grant before the reclaims", seed: 0,
 		file: lua + "verbs/visit.lua", old: "  state = open(state)\n", new: "  local old = state state = open(state) state.opened = old and 0 or now()\n",
 	},
 	{
-		name: "dead members stay on the roll", scenarios: "dead", rule: "records stay small",
+		name: "dead members stay on the roll", scenarios: "dead", rule: "records stay small", seed: 0,
 		file: lua + "verbs/visit.lua", old: "else\n  sweep()\n", new: "",
 	},
 	{
-		name: "a take needs no pass", scenarios: "forget", rule: "no grant before the reclaims",
+		name: "a take needs no pass", scenarios: "forget", rule: "no grant before the reclaims", seed: 0,
 		file: lua + "seal.lua", old: "granting = SEALED == '' or", new: "granting = SEALED == '' or SEALED == '-' or",
 	},
 	{
-		name: "a missing seal is no sign of a flush", scenarios: "forget", rule: "no grant before the reclaims",
+		name: "a missing seal is no sign of a flush", scenarios: "forget", rule: "no grant before the reclaims", seed: 2,
 		file: lua + "seal.lua", old: "if seal == SEALED then", new: "if seal == SEALED or not seal then",
 	},
 	{
-		name: "a release hands keys over during a recovery", scenarios: "failover", rule: "no grant before the reclaims",
+		name: "a release hands keys over during a recovery", scenarios: "failover", rule: "no grant before the reclaims", seed: 1,
 		file: lua + "serve.lua", old: "return mayGrant() and ", new: "return ",
 	},
 	{
-		name: "a release takes a forgotten key for a lost one", scenarios: "robbed", rule: "renewed until done",
+		name: "a release takes a forgotten key for a lost one", scenarios: "robbed", rule: "renewed until done", seed: 0,
 		file: lua + "verbs/release.lua", old: "if verdictInDoubt(missing, box, serial) then", new: "if false then",
 	},
 	{
-		name: "a key is reclaimed after the next grant", scenarios: "absent", rule: "a reclaim hides no loss",
+		name: "a key is reclaimed after the next grant", scenarios: "absent", rule: "a reclaim hides no loss", seed: 2,
 		file: lua + "verbs/reclaim.lua", old: "if sealedIn >= era then", new: "if era == 0 then",
 	},
 	{
-		name: "a key is reclaimed in a later recovery", scenarios: "absent", rule: "a reclaim hides no loss",
+		name: "a key is reclaimed in a later recovery", scenarios: "absent", rule: "a reclaim hides no loss", seed: 5,
 		file: lua + "verbs/visit.lua", old: "state.era, state.previous, state.heard", new: "state.era, 0, state.heard",
 	},
 	{
-		name: "a key is reclaimed from a server that saw the grant", scenarios: "removed", rule: "a reclaim hides no loss",
+		name: "a key is reclaimed from a server that saw the grant", scenarios: "removed", rule: "a reclaim hides no loss", seed: 3,
 		file: lua + "verbs/reclaim.lua", old: "if granted < fence then", new: "if true then",
 	},
 	{
-		name: "a reclaim replaces no older holder", scenarios: "underway", rule: "renewed until done",
+		name: "a reclaim replaces no older holder", scenarios: "underway", rule: "renewed until done", seed: 12,
 		file: lua + "verbs/reclaim.lua", old: " or displace(i, fence) and write(KEYS, i, i, value, ms)", new: "",
 	},
 	{
-		name: "a deleted key passes for one that ran out", scenarios: "removed", rule: "a reclaim hides no loss",
+		name: "a deleted key passes for one that ran out", scenarios: "removed", rule: "a reclaim hides no loss", seed: 3,
 		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut(ttl) and ", new: "return ",
 	},
 	{
-		name: "a key that ran out early is not put back", scenarios: "forget", rule: "renewed until done",
+		name: "a key that ran out early is not put back", scenarios: "forget", rule: "renewed until done", seed: 0,
 		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut(ttl) and ", new: "return false and ",
 	},
 	{
-		name: "of two reclaims the last wins", scenarios: "removed", rule: "renewed until done",
+		name: "of two reclaims the last wins", scenarios: "removed", rule: "renewed until done", seed: 96,
 		file: lua + "verbs/reclaim.lua", old: "if theirs and theirs > fence then", new: "if false then",
 	},
 	{
-		name: "a grant that was on its way starts unchecked", scenarios: "underway", rule: "no more holders than allowed",
+		name: "a grant that was on its way starts unchecked", scenarios: "underway", rule: "no more holders than allowed", seed: 0,
 		file: "lease/grant.go", old: "if c.member.Overlooked(g.sent) {", new: "if false {",
 	},
 	{
-		name: "the counter is not raised after a loss", scenarios: "forget", rule: "fences grow",
+		name: "the counter is not raised after a loss", scenarios: "forget", rule: "fences grow", seed: 10,
 		needs: func(s setup) bool { return s.fenceAhead },
 		file:  lua + "seal.lua", old: "      raiseFence(fence)\n", new: "",
 	},
 	{
-		name: "a Break tells nobody", scenarios: "removed", rule: "a Break is heard at once",
+		name: "a Break tells nobody", scenarios: "removed", rule: "a Break is heard at once", seed: 0,
 		file: lua + "verbs/break.lua", old: "if mine[1] then", new: "if false then",
 	},
 
 	// The ledger.
 	{
-		name: "the ledger is not checked", scenarios: "evict", rule: "no more holders than allowed",
+		name: "the ledger is not checked", scenarios: "evict", rule: "no more holders than allowed", seed: 0,
 		file: lua + "ledger.lua", old: "          restore(key, stored[key])\n", new: "",
 	},
 	{
-		name: "a grant is not written to the ledger", scenarios: "evict", rule: "no more holders than allowed",
+		name: "a grant is not written to the ledger", scenarios: "evict", rule: "no more holders than allowed", seed: 1,
 		file: lua + "admit.lua", old: "if written and ledger then", new: "if false then",
 	},
 	{
-		name: "a renewal is not written to the ledger", scenarios: "evict-forget", rule: "renewed until done",
+		name: "a renewal is not written to the ledger", scenarios: "evict-forget", rule: "renewed until done", seed: 8,
 		needs: func(s setup) bool { return s.ttl <= time.Second },
 		file:  lua + "keys.lua", old: "      noteLock(key, successor or value, ms)\n", new: "      if successor then noteLock(key, successor, ms) end\n",
 	},
 	{
-		name: "a release stays in the ledger", scenarios: "evict", rule: "tokens serve once",
+		name: "a release stays in the ledger", scenarios: "evict", rule: "tokens serve once", seed: 0,
 		file: lua + "free.lua", old: "      noteFree(key)\n", new: "",
 	},
 
 	// Other promises.
 	{
-		name: "keys last for half their TTL", scenarios: "late", rule: "no more holders than allowed", seed: 5,
+		name: "keys last for half their TTL", scenarios: "late", rule: "no more holders than allowed", seed: 13,
 		file: lua + "write.lua", old: "  if first == last then", new: "  ms = digits(ms / 2) if first == last then",
 	},
 	{
