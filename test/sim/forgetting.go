@@ -139,9 +139,10 @@ func removedThenForgotten(w *world) {
 		case 1:
 			time.Sleep(time.Second)
 			w.giveFalseSign(node)
-		case 2: // so that both holders reclaim
+		case 2: // so that both holders reclaim, in either order
 			time.Sleep(time.Second)
 			w.restart(node, ms)
+			pick(r, seats...).process.Load().pause(100 * ms)
 		}
 		w.callOnce(request{verb: do, keys: keys[:1]})
 	})

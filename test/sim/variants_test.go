@@ -253,11 +253,11 @@ var variants = []variant{
 		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut(ttl) and ", new: "return ",
 	},
 	{
-		name: "a key that ran out early is not put back", scenarios: "forget", rule: "renewed until done", seed: 0,
+		name: "a key that ran out early is not put back", scenarios: "forget", rule: "renewed until done", seed: 13,
 		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut(ttl) and ", new: "return false and ",
 	},
 	{
-		name: "of two reclaims the last wins", scenarios: "removed", rule: "renewed until done", seed: 96,
+		name: "of two reclaims the last wins", scenarios: "removed", rule: "renewed until done", seed: 0,
 		file: lua + "verbs/reclaim.lua", old: "if theirs and theirs > fence then", new: "if false then",
 	},
 	{
@@ -265,7 +265,7 @@ var variants = []variant{
 		file: "lease/grant.go", old: "if c.member.Overlooked(g.sent) {", new: "if false {",
 	},
 	{
-		name: "the counter is not raised after a loss", scenarios: "forget", rule: "fences grow", seed: 10,
+		name: "the counter is not raised after a loss", scenarios: "forget", rule: "fences grow", seed: 12,
 		needs: func(s setup) bool { return s.fenceAhead },
 		file:  lua + "seal.lua", old: "      raiseFence(fence)\n", new: "",
 	},
