@@ -1,6 +1,7 @@
 // Bench runs contention workloads under several retry policies side by side, to
 // help choose a policy and a TTL for a load. Given -rate, it says which policy to
-// use. Run it with -h for the workloads and flags.
+// use. Given -cost, it measures what the protection against data loss costs.
+// Run it with -h for the workloads and flags.
 package main
 
 import (

@@ -26,6 +26,7 @@ func benchClient(b *testing.B) *lease.Client {
 		b.Fatal(err)
 	}
 	b.Cleanup(func() { _ = c.Close() })
+	cycle(b, c, []string{"row"}) // it connects, joins the roll and loads the scripts
 	b.ReportAllocs()
 	return c
 }

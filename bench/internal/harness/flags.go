@@ -19,8 +19,10 @@ type config struct {
 	workloads  []Workload
 	contenders []Contender
 	judged     []retry.Policy // the contenders' policies, if advice was asked for
+	cost       bool           // the contenders are Leasehold with its protection, and without
 	url        string
 	start      string
+	serverArgs []string
 	rtt        time.Duration
 	runs       int
 	seed       uint64
@@ -96,6 +98,7 @@ func (p Program) parseFlags(args []string, help io.Writer) (config, error) {
 		flags.StringVar(&only, "peers", "", "`names` of the peers to run, with commas between (default all)")
 	} else {
 		s.registerTraffic(flags)
+		flags.BoolVar(&c.cost, "cost", false, "measure what the protection against data loss costs, on a server that does not evict and on one that does")
 	}
 
 	err := flags.Parse(args)
@@ -108,6 +111,10 @@ func (p Program) parseFlags(args []string, help io.Writer) (config, error) {
 	if flags.NArg() > 0 { // not quoted: it may be a URL with a password
 		return c, errors.New("every argument needs a flag, such as -workload or -redis, and a policy needs quotes")
 	}
+	if c.cost {
+		err := c.planCost(flags, s, *names)
+		return c, errors.Join(err, c.validate())
+	}
 	if asked, err := c.planAdvice(flags, s, policies); asked {
 		return c, errors.Join(err, c.validate())
 	}
@@ -118,6 +125,12 @@ func (p Program) parseFlags(args []string, help io.Writer) (config, error) {
 	c.contenders = append(leaseholdContenders(policies), peers...)
 	c.workloads, err = s.choose(*names, p.Workloads)
 	return c, errors.Join(err, peersErr, c.validate())
+}
+
+func givenFlags(flags *flag.FlagSet) map[string]bool {
+	given := map[string]bool{}
+	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	return given
 }
 
 func printHelp(out io.Writer, flags *flag.FlagSet) {

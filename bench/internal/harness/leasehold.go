@@ -22,7 +22,7 @@ func leaseholdContenders(policies []retry.Policy) []Contender {
 		case policy == retry.Policy{}:
 			name = fmt.Sprintf("default (%v)", policy)
 		}
-		open := func(env Env) (Locker, error) { return openLeasehold(env, policy) }
+		open := func(env Env) (Locker, error) { return openLeasehold(env, lease.WithRetry(policy)) }
 		contenders = append(contenders, Contender{Name: name, AddsPrefix: true, Open: open})
 	}
 	return contenders
@@ -33,9 +33,9 @@ type leasehold struct {
 	client *lease.Client
 }
 
-func openLeasehold(env Env, policy retry.Policy) (Locker, error) {
+func openLeasehold(env Env, option lease.ClientOption) (Locker, error) {
 	rdb := env.Client()
-	client, err := lease.New(rdb, lease.WithPrefix(env.Prefix), lease.WithTTL(env.TTL), lease.WithRetry(policy))
+	client, err := lease.New(rdb, lease.WithPrefix(env.Prefix), lease.WithTTL(env.TTL), option)
 	if err != nil {
 		return nil, errors.Join(err, rdb.Close())
 	}

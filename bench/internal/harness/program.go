@@ -78,17 +78,16 @@ func (c config) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 		}
 		defer pprof.StopCPUProfile()
 	}
+	if c.cost {
+		return c.measureCost(ctx, stdout, stderr)
+	}
 	srv, err := openServer(ctx, c)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, srv.close()) }()
 
-	report := Report{
-		Server:  srv.description,
-		Machine: fmt.Sprintf("%s/%s, %s, %s", runtime.GOOS, runtime.GOARCH, count(runtime.NumCPU(), "CPU"), runtime.Version()),
-		RTT:     c.rtt, Runs: c.runs, Seed: c.seed, HistogramEdges: histogramEdges[:],
-	}
+	report := c.newReport(srv)
 	tables := stdout
 	if c.json {
 		tables = stderr
@@ -117,6 +116,14 @@ func (c config) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	encoder := json.NewEncoder(stdout)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(report)
+}
+
+func (c config) newReport(srv *server) Report {
+	return Report{
+		Server:  srv.description,
+		Machine: fmt.Sprintf("%s/%s, %s, %s", runtime.GOOS, runtime.GOARCH, count(runtime.NumCPU(), "CPU"), runtime.Version()),
+		RTT:     c.rtt, Runs: c.runs, Seed: c.seed, HistogramEdges: histogramEdges[:],
+	}
 }
 
 // compare interleaves the contenders, and starts each round with a different

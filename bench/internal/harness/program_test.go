@@ -14,7 +14,7 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 
-	"github.com/leasehold/leasehold/internal/testkit/redisserver"
+	"github.com/leasehold/leasehold/internal/testkit/testredis"
 	"github.com/leasehold/leasehold/retry"
 )
 
@@ -175,6 +175,7 @@ func (losesAll) Err() error                                   { return errors.Ne
 func (losesAll) Release() error                               { return nil }
 
 func TestInterruptStopsAndLeavesOnlyTheUsersKeys(t *testing.T) {
+	isLock := func(key string) bool { return strings.Contains(key, keyMark) }
 	for _, workload := range []string{"hot", "solo", "hold", "share"} {
 		server := miniredis.RunT(t)
 		if err := server.Set("bench:mine", "1"); err != nil {
@@ -183,7 +184,7 @@ func TestInterruptStopsAndLeavesOnlyTheUsersKeys(t *testing.T) {
 		ctx, interrupt := context.WithTimeout(t.Context(), 10*second)
 		go func() {
 			defer interrupt()
-			for len(server.Keys()) == 1 && ctx.Err() == nil {
+			for !slices.ContainsFunc(server.Keys(), isLock) && ctx.Err() == nil {
 				time.Sleep(ms)
 			}
 		}()
@@ -200,11 +201,7 @@ func TestInterruptStopsAndLeavesOnlyTheUsersKeys(t *testing.T) {
 
 func TestRealServersReportTheirCPU(t *testing.T) {
 	t.Parallel()
-	if _, err := redisserver.Binary(); err != nil && os.Getenv("CI") == "true" {
-		t.Fatal(err)
-	} else if err != nil {
-		t.Skip(err)
-	}
+	testredis.Need(t)
 	for _, kind := range []string{"redis", "cluster"} {
 		if figures := measure(t, "-workload batch -duration 100ms -start "+kind)[0].Figures; figures[serverCPU].Median == 0 {
 			t.Errorf("%s: got %v", kind, figures)

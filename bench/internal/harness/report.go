@@ -62,9 +62,14 @@ func (r *Result) summarize(samples []sample) {
 	}
 	r.Figures = map[Figure]Stat{}
 	for figure, v := range values {
-		slices.Sort(v)
-		r.Figures[figure] = Stat{Median: (v[(len(v)-1)/2] + v[len(v)/2]) / 2, Min: v[0], Max: v[len(v)-1]}
+		r.Figures[figure] = statOf(v)
 	}
+}
+
+// statOf sorts v, which must not be empty.
+func statOf(v []float64) Stat {
+	slices.Sort(v)
+	return Stat{Median: (v[(len(v)-1)/2] + v[len(v)/2]) / 2, Min: v[0], Max: v[len(v)-1]}
 }
 
 func (c Comparison) bestPeer(col column) (best Result, found bool) {

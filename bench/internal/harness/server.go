@@ -16,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/leasehold/leasehold/internal/embedded"
+	"github.com/leasehold/leasehold/internal/newserver"
 	"github.com/leasehold/leasehold/internal/redisurl"
 	"github.com/leasehold/leasehold/internal/testkit/faultproxy"
 	"github.com/leasehold/leasehold/internal/testkit/redisserver"
@@ -42,7 +43,7 @@ func openServer(ctx context.Context, c config) (_ *server, err error) {
 	s := &server{prefix: "bench:" + rand.Text()[:8] + ":"}
 	url := c.url
 	if url == "" {
-		if url, err = s.start(c.start); err != nil {
+		if url, err = s.start(c.start, c.serverArgs); err != nil {
 			return nil, err
 		}
 	}
@@ -71,10 +72,10 @@ func openServer(ctx context.Context, c config) (_ *server, err error) {
 	return s, nil
 }
 
-// start starts a local server and returns its URL.
-func (s *server) start(kind string) (string, error) {
+// start starts a local server and returns its URL. Miniredis ignores args.
+func (s *server) start(kind string, args []string) (string, error) {
 	if kind == "cluster" {
-		cluster, err := redisserver.StartCluster(0)
+		cluster, err := redisserver.StartCluster(0, args...)
 		if err != nil {
 			return "", err
 		}
@@ -91,7 +92,7 @@ func (s *server) start(kind string) (string, error) {
 		s.stop, s.miniredis = mini.Close, true
 		return "redis://" + mini.Addr(), nil
 	}
-	node, err := redisserver.Start()
+	node, err := redisserver.Start(args...)
 	if err != nil {
 		return "", err
 	}
@@ -147,6 +148,14 @@ func (s *server) env(m *meter, ttl time.Duration) Env {
 	}
 }
 
+// prepare spares Leasehold's first call under a trial's prefix its wait for earlier holders,
+// of which there are none. It cannot be interrupted, or it might write after the sweep.
+func (s *server) prepare(prefix string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), adminTimeout)
+	defer cancel()
+	return newserver.Prepare(ctx, s.admin, prefix)
+}
+
 // forEachPrimary may call f concurrently.
 func (s *server) forEachPrimary(ctx context.Context, f func(context.Context, *redis.Client) error) error {
 	if cluster, ok := s.admin.(*redis.ClusterClient); ok {
@@ -181,7 +190,7 @@ func (s *server) cpu(ctx context.Context) time.Duration {
 	return time.Duration(total.Load())
 }
 
-// sweep deletes the keys under our prefix, such as fence counters, which outlive the locks.
+// sweep deletes the keys under our prefix, such as fence counters and rolls, which outlive the locks.
 func (s *server) sweep() error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()

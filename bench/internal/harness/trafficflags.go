@@ -35,8 +35,7 @@ func (s *shape) registerTraffic(flags *flag.FlagSet) {
 
 // planAdvice makes c the open loop that the flags describe, if they describe one.
 func (c *config) planAdvice(flags *flag.FlagSet, s shape, named []retry.Policy) (asked bool, err error) {
-	given := map[string]bool{}
-	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	given := givenFlags(flags)
 	switch {
 	case !given["rate"] && (given["skew"] || given["wait"] || given["hold-p99"]):
 		return true, errors.New("-skew, -wait and -hold-p99 need -rate, the number of requests a second")

@@ -52,6 +52,11 @@ func newTrial(srv *server, w Workload, c Contender, seed uint64) *trial {
 
 // open opens the contender's clients. Even if it fails, close must follow.
 func (t *trial) open() error {
+	if !t.contender.Peer {
+		if err := t.server.prepare(t.env.Prefix); err != nil {
+			return err
+		}
+	}
 	for range t.Clients {
 		locker, err := t.contender.Open(t.env)
 		if err != nil {
