@@ -3,12 +3,11 @@ package main
 import (
 	"bytes"
 	"encoding/json"
-	"os"
 	"strings"
 	"testing"
 
 	"github.com/leasehold/leasehold/bench/internal/harness"
-	"github.com/leasehold/leasehold/internal/testkit/redisserver"
+	"github.com/leasehold/leasehold/internal/testkit/testredis"
 )
 
 // run fails the test on a violation of mutual exclusion, as on any other error.
@@ -23,15 +22,6 @@ func run(t *testing.T, args string) []harness.Comparison {
 		t.Fatal(err)
 	}
 	return report.Workloads
-}
-
-func needServer(t *testing.T) {
-	t.Helper()
-	if _, err := redisserver.Binary(); err != nil && os.Getenv("CI") == "true" {
-		t.Fatal(err)
-	} else if err != nil {
-		t.Skip(err)
-	}
 }
 
 // expect checks that all contenders were granted keys, except those that must fail for a reason.
@@ -55,24 +45,24 @@ func TestPeersExcludeOnMiniredis(t *testing.T) {
 }
 
 func TestPeersExcludeOnRedis(t *testing.T) {
-	needServer(t)
+	testredis.Need(t)
 	expect(t, run(t, contended)[0], nil)
 }
 
 func TestPeersExcludeAcrossClusterSlots(t *testing.T) {
-	needServer(t)
+	testredis.Need(t)
 	expect(t, run(t, "-start cluster "+contended)[0], map[string]string{"redislock": "CROSSSLOT"})
 }
 
 func TestPeersStandInForReadLocksAndPermits(t *testing.T) {
-	needServer(t)
+	testredis.Need(t)
 	for _, c := range run(t, "-workload readers,permits -workers 8 -clients 2 -hold 2ms") {
 		expect(t, c, nil)
 	}
 }
 
 func TestOnlyPeersThatRenewRunHold(t *testing.T) {
-	needServer(t)
+	testredis.Need(t)
 	for _, r := range run(t, "-workload hold -keys 20")[0].Results {
 		if renews := r.Name == "leasehold" || r.Name == "rueidislock"; renews != (r.Failure == "") {
 			t.Errorf("%s: failure %q", r.Name, r.Failure)
