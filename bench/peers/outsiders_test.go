@@ -66,6 +66,7 @@ func TestPollersAndOurClientsEachWinAKeyThatTheOtherSaturates(t *testing.T) {
 func wantOutsiderToWin(t *testing.T, openOutsider, openCrowd opener, hold time.Duration) {
 	const clients, callersEach, wins, limit = 2, 4, 3, 5 * time.Second
 	s := testredis.Real(t)
+	s.Prepare(t, "")
 	var inside, crowdTurns atomic.Int64
 	work := func() {
 		if inside.Add(1) > 1 {
