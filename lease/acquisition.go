@@ -144,23 +144,22 @@ func (a *acquisition) attemptUntilKnown(ctx context.Context, counted bool) (*gra
 // attemptAfterRecovery waits for as long as a recovery refuses the attempt. A caller that
 // would not wait for a holder waits only as long as that takes with every client alive.
 func (a *acquisition) attemptAfterRecovery(ctx context.Context, t line.Turn) (*grant, error) {
-	limit, cancel := ctx, context.CancelFunc(nil)
 	for {
 		g, err := a.attempt(ctx, turn{t, a.tries.outageEnds})
 		pause, recovering := errors.AsType[*recovery.Pause](err)
-		if !recovering || limit.Err() != nil {
+		if !recovering {
 			return g, err
 		}
-		if cancel == nil && a.policy() == retry.Once() {
-			limit, cancel = context.WithDeadline(ctx, pause.Usual)
-			defer cancel()
-		}
 		a.tries.answered()
+		var overdue <-chan struct{}
+		if a.policy() == retry.Once() {
+			overdue = pause.Overdue
+		}
 		select {
 		case <-pause.Over:
-		case <-limit.Done():
-		}
-		if ctx.Err() != nil {
+		case <-overdue:
+			return nil, pause.Latest()
+		case <-ctx.Done():
 			a.holders, a.failure = nil, pause.Latest()
 			return nil, errInterrupted
 		}

@@ -35,8 +35,8 @@ type roll struct {
 	recheck    bool  // the leases are to be looked at, though nothing was lost
 	stop       context.CancelFunc
 
-	recoveryBegan time.Time     // zero unless one is under way
-	recoveryOver  chan struct{} // set while callers wait for that
+	recoveryBegan time.Time // zero unless one is under way
+	waiters       *waiters  // nil unless it has held up a caller
 }
 
 func (r *roll) behind() bool { return r.caughtUp != r.seen.Era }
@@ -77,7 +77,7 @@ func (r *roll) takeIn(v *visit) (pause time.Duration, more bool) {
 	defer r.announce()
 	if r.err = v.err; v.err != nil {
 		r.ended = r.sent
-		r.releaseCallers()
+		r.releaseWaiters()
 	} else {
 		r.ended = v.serial
 		r.noteFound(v)
@@ -123,6 +123,7 @@ func (r *roll) noteFound(v *visit) {
 		r.mayPutBack = first || v.found.Previous <= r.caughtUp
 		r.caughtUp = min(r.caughtUp, v.found.Era-1) // another server's clock may be behind
 		r.member.caughtUp.Store(new(time.Now()))
+		r.releaseWaiters() // of a recovery that this one replaces
 		reclaims = true
 	case !r.behind():
 		reclaims = r.recheck || v.found.Eviction.NeedsLedger() && !last.Eviction.NeedsLedger()
@@ -132,6 +133,7 @@ func (r *roll) noteFound(v *visit) {
 		r.beginReclaiming()
 	}
 	r.noteRecovery(v.found.Recovery != nil)
+	r.noteIfOverdue()
 }
 
 func (r *roll) permission() store.Permission {
@@ -193,15 +195,7 @@ func (r *roll) noteRecovery(underWay bool) {
 	case !underWay && !began.IsZero():
 		r.recoveryBegan = time.Time{}
 		r.member.leases.RecoveryEnded(time.Since(began))
-		r.releaseCallers()
-	}
-}
-
-// releaseCallers has those who wait for the end of a recovery try again.
-func (r *roll) releaseCallers() {
-	if r.recoveryOver != nil {
-		close(r.recoveryOver)
-		r.recoveryOver = nil
+		r.releaseWaiters()
 	}
 }
 
