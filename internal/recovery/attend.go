@@ -81,6 +81,9 @@ func (r *roll) send(ctx context.Context, ended chan<- *visit) (v *visit, patienc
 		case <-ctx.Done():
 		}
 	}()
+	if r.seen.Era == 0 {
+		return v, firstPatience
+	}
 	return v, max(beat, redialTrips*r.roundTrip)
 }
 

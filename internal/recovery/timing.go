@@ -8,6 +8,9 @@ const (
 	beat         = 400 * time.Millisecond
 	afterFailure = 100 * time.Millisecond
 
+	// firstPatience is for the first visit, over a link that may be slow.
+	firstPatience = 4 * beat
+
 	// shortest is the least that a recovery lasts. It must be enough for a member that the roll
 	// has lost to find the new server, so it is a beat and a generous margin.
 	shortest = 1500 * time.Millisecond

@@ -36,7 +36,7 @@ type VisitRequest struct {
 
 	Shortest, Grace time.Duration // the bounds of a recovery
 
-	Thorough  bool // ask again which server this is, and whether it evicts
+	Thorough  bool // ask again which server this is and whether it evicts, record Term, and sweep the roll
 	Replicate bool // wait a little for the replicas
 }
 
@@ -166,7 +166,7 @@ func (v *visit) args(offered string) []any {
 	}
 	args := []any{
 		v.Name, millis(v.Term), answered, v.Fence, vouched, cmp.Or(v.ReplID(), unknown),
-		cmp.Or(v.believed.Marker, unknown), offered, millis(v.Shortest), millis(v.Grace),
+		cmp.Or(v.believed.Marker, unknown), offered, millis(v.Shortest), millis(v.Grace), v.Thorough,
 	}
 	for _, m := range v.Known {
 		args = append(args, millis(m.Left), m.Name)

@@ -178,7 +178,7 @@ func TestDemotedServerIsUnavailableUntilItIsPromoted(t *testing.T) {
 	}
 	waiter := Async(func() error { return c.Do(t.Context(), Keys("k"), Nothing, Every(20*time.Millisecond)) })
 	Must(t, set.replica.Admin().Do(t.Context(), "REPLICAOF", "NO", "ONE").Err())
-	Must(t, Receive(t, waiter, Soon))
+	Must(t, Receive(t, waiter, ttl+Soon)) // the holder is on the roll, and never answers
 
 	host, port, _ := strings.Cut(set.replica.Addr(), ":")
 	Must(t, set.primary.Admin().Do(t.Context(), "REPLICAOF", host, port).Err())
@@ -211,7 +211,7 @@ func documentedACL(t *testing.T, rows ...string) []string {
 
 func TestDocumentedACLIsEnoughAndHasNothingToSpare(t *testing.T) {
 	eachReplicatedSet(t, func(t *testing.T, set replicatedSet) {
-		rows := []string{"`WithReplicas`", "`List`", "A database other than 0", "A server without `MSETEX`"}
+		rows := []string{"`WithReplicas`", "`List`", "A database other than 0", "A server without `MSETEX`", "Any deployment"}
 		if set.cluster != nil {
 			rows[2] = "A cluster"
 		}

@@ -22,6 +22,7 @@ func TestClusterTakesAnyKeysUnderAnyPrefix(t *testing.T) {
 	s, _ := steadyCluster(t, 0)
 	rdb := s.Client(t)
 	for _, p := range []string{Prefix, "", "{app}:", "{", "}", "{}", "a{b", "}{", "{}{x}", "queue\xff*"} {
+		s.Prepare(t, p)
 		c := ClientOn(t, rdb, lease.WithPrefix(p))
 		for _, batch := range [][]string{
 			{"a", "b"},
@@ -142,7 +143,7 @@ func TestRoundTripsGrowWithNodesAndOneSlotIsOneScript(t *testing.T) {
 		rdb := s.Client(t).(*redis.ClusterClient)
 		rdb.OnNewNode(func(node *redis.Client) { node.AddHook(&tally) })
 		c := ClientOn(t, rdb)
-		Must(t, c.Do(t.Context(), Numbered("load the script", 30), Nothing))
+		Must(t, c.Do(t.Context(), append(Numbered("row:", 3000), "{t}"), Nothing)) // it loads the scripts, and seals the slots
 		cycle := func(batch []string) (trips, scripts int64) {
 			tally.trips.Store(0)
 			tally.scripts.Store(0)
@@ -156,6 +157,9 @@ func TestRoundTripsGrowWithNodesAndOneSlotIsOneScript(t *testing.T) {
 			if trips, _ := cycle(Numbered("row:", size)); trips != want {
 				t.Errorf("%d keys cost %d round trips, want %d", size, trips, want)
 			}
+		}
+		if trips, _ := cycle(Keys("{new}")); trips != 3 {
+			t.Errorf("a slot's first use cost %d round trips, want a second take and no more", trips)
 		}
 		if trips, scripts := cycle(Numbered("{t}", 1000)); trips != 2 || scripts != 2 {
 			t.Errorf("one slot cost %d scripts in %d round trips, want a take and a release", scripts, trips)

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"testing"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sync/errgroup"
 
@@ -18,25 +19,31 @@ type heldCosts struct {
 	bytesEach float64 // in the client's process
 }
 
-func holdMany(tb testing.TB, count int) heldCosts {
+// takeEach takes a lease on each key.
+func takeEach(tb testing.TB, c *lease.Client, keys []string) []*lease.Lease {
 	const takers = 256
 	ttl := lease.WithTTL(time.Hour) // how many renewals a second get through is up to the machine
+	leases := make([]*lease.Lease, len(keys))
+	var group errgroup.Group
+	for first := range takers {
+		group.Go(func() (err error) {
+			for i := first; i < len(keys) && err == nil; i += takers {
+				leases[i], err = c.Acquire(tb.Context(), keys[i:i+1], ttl)
+			}
+			return err
+		})
+	}
+	must(tb, group.Wait())
+	return leases
+}
+
+func holdMany(tb testing.TB, count int) heldCosts {
 	s := newServer(tb)
-	c, keys, leases := s.client(), numbered("row:", count), make([]*lease.Lease, count)
+	c, keys := s.client(), numbered("row:", count)
+	var leases []*lease.Lease
 	before := bytesInUse()
-	taking := s.measure(func() {
-		var group errgroup.Group
-		for first := range takers {
-			group.Go(func() (err error) {
-				for i := first; i < count && err == nil; i += takers {
-					leases[i], err = c.Acquire(tb.Context(), keys[i:i+1], ttl)
-				}
-				return err
-			})
-		}
-		must(tb, group.Wait())
-	})
-	bytesEach := (bytesInUse() - before) / float64(count)
+	taking := s.measure(func() { leases = takeEach(tb, c, keys) })
+	bytesEach := (bytesInUse()-before)/float64(count) - float64(unsafe.Sizeof(leases[0]))
 	runtime.KeepAlive(keys)
 	wantAll(tb, leases, nil)
 	if stored := int(s.nodes[0].DBSize(tb.Context()).Val()); stored < count {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/leasehold/leasehold/internal/testkit/steps"
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
 	"github.com/leasehold/leasehold/lease"
 )
@@ -138,8 +141,10 @@ func dieReserving(tb testing.TB, keyCount int) (heldUp time.Duration, aftermath 
 		must(tb, r.rival.Do(tb.Context(), r.holder.Keys(), nothing))
 		heldUp = time.Since(died)
 		// DBSIZE, unlike KEYS or SCAN, leaves the expiring to the server.
-		testredis.Eventually(tb, patience, "only the fence counter is left", func() bool {
-			return s.nodes[0].DBSize(tb.Context()).Val() == 1
+		testredis.Eventually(tb, patience, "only a few keys are left", func() bool {
+			return s.nodes[0].DBSize(tb.Context()).Val() <= 5 && !slices.ContainsFunc(s.server.Keys(tb), func(key string) bool {
+				return !steps.IsLasting(key) && !strings.HasSuffix(key, "/roll") && !strings.HasSuffix(key, "/terms")
+			})
 		})
 	})
 	if err := r.call.Wait(); err == nil {

@@ -21,9 +21,9 @@ local FIELDS = {
 local FIRST_NUMBER = 3
 
 -- Returns nil if there is none.
-local function readEra()
+local function parseEra(text)
   local state, i = {}, 0
-  for word in string.gmatch(call('GET', ERA) or '', '%S+') do
+  for word in string.gmatch(text or '', '%S+') do
     i = i + 1
     state[FIELDS[i] or i] = i < FIRST_NUMBER and word or tonumber(word)
   end

@@ -8,7 +8,8 @@ local name, term, answered, fence = ARGV[1], tonumber(ARGV[2]), ARGV[3], tonumbe
 local vouched, replid = ARGV[5], ARGV[6] -- the marker of an era whose server this is, and what INFO says
 local doubted, offered = ARGV[7], ARGV[8] -- to replace the era of the first marker by one of the second
 local least, most = tonumber(ARGV[9]), tonumber(ARGV[10])
-local FIRST_KNOWN = 11 -- from here on, other members as the client last saw them: a term, and a name
+local thorough = ARGV[11] == '1' -- most visits are not, and do less
+local FIRST_KNOWN = 12 -- from here on, other members as the client last saw them: a term, and a name
 
 local MOST_LISTED, MOST_SWEPT = '16', '32'
 local STAYS_FOR = 10000 -- after its leases have run out, since it may still have a pass, or a place in line
@@ -22,8 +23,9 @@ end
 
 -- With GT a late visit shortens nothing.
 local function enrol(member, ms)
-  call('ZADD', ROLL, 'GT', digits(millis + ms), member)
-  call('ZADD', TERMS, 'GT', digits(ms), member)
+  if call('ZADD', ROLL, 'GT', digits(millis + ms), member) == 1 or thorough then
+    call('ZADD', TERMS, 'GT', digits(ms), member)
+  end
 end
 
 -- A recovery that replaces another has the same past, since there was no grant in between.
@@ -67,7 +69,8 @@ local function sweep()
   end
 end
 
-local state = readEra()
+local stored = call('MGET', ERA, SEAL)
+local state = parseEra(stored[1])
 local marker = state and state.marker or '-'
 local opens = offered ~= '' and doubted == marker
 if not (opens or state and (vouched == marker or replid ~= '-' and replid == state.replid)) then
@@ -77,7 +80,7 @@ end
 call('DEL', ABSENT) -- a full server refuses SET only as a script's first write
 if opens then
   state = open(state)
-elseif not call('GET', SEAL) then
+elseif not stored[2] then
   call('SET', SEAL, 'staked ' .. digits(now()))
 end
 state.visited, state.fence = now(), math.max(state.fence, fence)
@@ -97,7 +100,7 @@ if state.opened > 0 then
   state.least = math.min(math.max(state.least, least), state.most)
   answer(state)
   closeIfDue(state)
-else
+elseif thorough then
   sweep()
 end
 writeEra(state)
