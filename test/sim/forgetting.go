@@ -72,14 +72,23 @@ func lateReclaim(w *world) {
 	keys, seats := w.keys(1), w.addSeats(1)
 	node := w.nodeOf(keys[0])
 	w.spawn(lossAt/2, func(r dice) {
-		seats[0].call(request{verb: do, keys: keys, permits: pick(r, 0, 0, 2), ttl: ttl, hold: 11 * time.Second})
-	})
-	w.spawn(lossAt-ms, func(r dice) {
-		untilRenewal := ttl/3 - lossAt/2 // so that it comes before the next visit
-		seats[0].process.Load().cutOff(pick(r, untilRenewal, r.duration(time.Second, 8*time.Second)))
+		early, anyTime := r.chance(0.5), r.duration(time.Second, 8*time.Second)
+		seats[0].call(request{verb: do, keys: keys, permits: pick(r, 0, 0, 2), ttl: ttl, hold: 11 * time.Second, mishap: func(p *process) {
+			renewal := w.now() + ttl/3 - 2*w.trip()
+			time.Sleep(lossAt - ms - w.now())
+			if early { // so that the renewal comes before the next visit
+				p.cutOff(renewal - w.now())
+			} else {
+				p.cutOff(anyTime)
+			}
+		}})
 	})
 	w.spawn(0, func(r dice) {
-		w.loseData(r, node, lossAt, ms)
+		if r.chance(0.25) { // the next era then lies in the node's future
+			w.failOver(node, failover{lag: lossAt, down: ms, skew: -20 * time.Second})
+		} else {
+			w.loseData(r, node, lossAt, ms)
+		}
 		w.callOnce(request{verb: do, keys: keys, ttl: ttl, hold: pick(r, ms, ms, 9*time.Second)})
 	})
 	w.spawn(secondAt, func(r dice) {

@@ -34,7 +34,7 @@ func somebodyWins(h *history, report reporter) {
 // overtakers returns the leases on key whose callers came well after c, and were granted while c still waited.
 func (h *history) overtakers(c *call, key string) (later []*call) {
 	for _, other := range h.leases[key] {
-		margin := h.slack()
+		margin := h.slack() + h.waitedForReplica(c.began, other.began)
 		if len(c.keys) > 1 || len(other.keys) > 1 { // its rank may come from another node's clock
 			margin += atMost(h.skew(other.began))
 		}

@@ -42,7 +42,7 @@ func leasesStartWhole(h *history, report reporter) {
 			case c.peekTook > 0:
 				report(c.granted, key, "%v waited %v for ValidUntil", c, c.peekTook)
 			case c.maxHold > 0 || c.ended == c.granted:
-			case left < trusted(c.ttl)-max(c.ttl/10, h.timeToGrant(c))-h.waitedForReplica(c) && h.silences(c, key, c.asked(), c.granted) == nil:
+			case left < trusted(c.ttl)-max(c.ttl/10, h.timeToGrant(c))-h.waitedForReplica(c.asked(), c.granted) && h.silences(c, key, c.asked(), c.granted) == nil:
 				report(c.granted, key, "%v began with %v to go, of a TTL of %v", c, left, c.ttl)
 			}
 		}
@@ -61,9 +61,9 @@ func (h *history) timeToGrant(c *call) time.Duration {
 	return time.Duration(trips) * h.trip()
 }
 
-// waitedForReplica is how long a stalled replica may have held up a grant, whose client had to join the roll again.
-func (h *history) waitedForReplica(c *call) time.Duration {
-	if slices.ContainsFunc(h.faults, func(f fault) bool { return f.stalls && f.during(c.asked(), c.granted) }) {
+// waitedForReplica is how long a stalled replica may have held up, in a period, a client that had to join the roll.
+func (h *history) waitedForReplica(from, to moment) time.Duration {
+	if slices.ContainsFunc(h.faults, func(f fault) bool { return f.stalls && f.during(from, to) }) {
 		return joinWait
 	}
 	return 0

@@ -257,7 +257,7 @@ var variants = []variant{
 		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut(ttl) and ", new: "return false and ",
 	},
 	{
-		name: "of two reclaims the last wins", scenarios: "removed", rule: "renewed until done", seed: 0,
+		name: "of two reclaims the last wins", scenarios: "removed", rule: "renewed until done", seed: 47,
 		file: lua + "verbs/reclaim.lua", old: "if theirs and theirs > fence then", new: "if false then",
 	},
 	{

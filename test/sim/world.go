@@ -101,7 +101,7 @@ func (w *world) run(s scenario) {
 	w.ctx, giveUp = context.WithCancel(context.Background())
 	w.done, finish = context.WithCancel(w.ctx)
 	defer giveUp()
-	defer time.AfterFunc(timeLimit, giveUp).Stop()
+	limit := time.AfterFunc(timeLimit, giveUp)
 	w.prepare()
 	if w.fenceAhead {
 		w.advanceFences()
@@ -119,6 +119,7 @@ func (w *world) run(s scenario) {
 	if slices.ContainsFunc(w.faults, func(f fault) bool { return f.sign }) {
 		w.seats[0].probe()
 	}
+	limit.Stop()
 
 	// The clients stay open, so that whatever they wrongly keep alive shows.
 	time.Sleep(aftermath + 2*atMost(w.longestTTL()+presenceLife) + atMost(w.setBack()))
@@ -143,8 +144,10 @@ func (w *world) prepare() {
 	}
 	rdb := redis.NewUniversalClient(w.net.Link().Options())
 	defer rdb.Close()
-	if err := newserver.Prepare(w.ctx, rdb, prefix); err != nil {
-		panic(err)
+	for range 2 { // the second visit adds the replication ID
+		if err := newserver.Prepare(w.ctx, rdb, prefix); err != nil {
+			panic(err)
+		}
 	}
 	w.start, w.recoveries = time.Now(), nil
 }
