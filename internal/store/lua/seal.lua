@@ -23,7 +23,10 @@ local function intact()
   end
   local since = tonumber(string.match(seal or '', '%d+') or '')
   if not since or since > now() then -- it may come from a node with another clock
-    call('SET', SEAL, 'staked ' .. digits(now()))
+    -- A client that is behind must not lift the seal, which keeps its own late reclaim out.
+    if SEALED ~= '-' or not string.find(seal or '', '^sealed') then
+      call('SET', SEAL, 'staked ' .. digits(now()))
+    end
     return false
   end
   local checked = readPass()
