@@ -22,14 +22,14 @@ func noGrantBeforeTheReclaims(h *history, report reporter) {
 }
 
 // reclaimsHideNoLoss: a lease does not get back a key that another has had since, unless Redis has forgotten that
-// too. A key that was removed may also come back if its holder was kept from the node for a fifth of its TTL.
+// too. A key that was removed may also come back if its holder was kept from the node for long enough.
 func reclaimsHideNoLoss(h *history, report reporter) {
 	for key, leases := range h.leases {
 		for _, c := range leases {
 			stays := h.stays[claim{key, c.token}]
 			for i := 1; i < len(stays); i++ {
 				before, back := stays[i-1], stays[i]
-				if back.verb != reclaimVerb || back.from > c.heldUntil(key) || before.removed && h.silences(c, key, before.to, back.from) != nil {
+				if back.verb != reclaimVerb || back.from > c.heldUntil(key) || before.removed && h.keptAway(c, key, period{before.to, back.from}) {
 					continue
 				}
 				for _, other := range leases {
@@ -41,6 +41,15 @@ func reclaimsHideNoLoss(h *history, report reporter) {
 			}
 		}
 	}
+}
+
+// keptAway reports whether faults silenced a lease for so much of a period that its key might have run out unseen.
+func (h *history) keptAway(c *call, key string, during period) bool {
+	silent := beat + h.slack() // since its last visit
+	for _, p := range h.silences(c, key, during.from-beat, during.to) {
+		silent += p.to - p.from + beat
+	}
+	return silent >= atLeast(max(c.ttl/5, leastSilence))
 }
 
 // breaksAreHeardAtOnce: on a sound network.

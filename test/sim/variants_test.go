@@ -233,15 +233,19 @@ var variants = []variant{
 		file: lua + "verbs/release.lua", old: "if verdictInDoubt(missing, box, serial) then", new: "if false then",
 	},
 	{
-		name: "a key is reclaimed after the next grant", scenarios: "absent", rule: "a reclaim hides no loss", seed: 2,
+		name: "a key is reclaimed after the next grant", scenarios: "absent", rule: "a reclaim hides no loss", seed: 3,
 		file: lua + "verbs/reclaim.lua", old: "if sealedIn >= era then", new: "if era == 0 then",
 	},
 	{
-		name: "a key is reclaimed in a later recovery", scenarios: "absent", rule: "a reclaim hides no loss", seed: 5,
+		name: "a late holder lifts a seal that lies in the future", scenarios: "absent", rule: "a reclaim hides no loss", seed: 86,
+		file: lua + "seal.lua", old: "if SEALED ~= '-' or not", new: "if true or not",
+	},
+	{
+		name: "a key is reclaimed in a later recovery", scenarios: "absent", rule: "a reclaim hides no loss", seed: 11,
 		file: lua + "verbs/visit.lua", old: "state.era, state.previous, state.heard", new: "state.era, 0, state.heard",
 	},
 	{
-		name: "a key is reclaimed from a server that saw the grant", scenarios: "removed", rule: "a reclaim hides no loss", seed: 3,
+		name: "a key is reclaimed from a server that saw the grant", scenarios: "removed", rule: "a reclaim hides no loss", seed: 5,
 		file: lua + "verbs/reclaim.lua", old: "if granted < fence then", new: "if true then",
 	},
 	{
@@ -249,7 +253,7 @@ var variants = []variant{
 		file: lua + "verbs/reclaim.lua", old: " or displace(i, fence) and write(KEYS, i, i, value, ms)", new: "",
 	},
 	{
-		name: "a deleted key passes for one that ran out", scenarios: "removed", rule: "a reclaim hides no loss", seed: 3,
+		name: "a deleted key passes for one that ran out", scenarios: "removed", rule: "a reclaim hides no loss", seed: 5,
 		file: lua + "verbs/reclaim.lua", old: "return mayHaveRunOut(ttl) and ", new: "return ",
 	},
 	{
@@ -261,7 +265,7 @@ var variants = []variant{
 		file: lua + "verbs/reclaim.lua", old: "if theirs and theirs > fence then", new: "if false then",
 	},
 	{
-		name: "a grant that was on its way starts unchecked", scenarios: "underway", rule: "no more holders than allowed", seed: 0,
+		name: "a grant that was on its way starts unchecked", scenarios: "underway", rule: "no more holders than allowed", seed: 29,
 		file: "lease/grant.go", old: "if c.member.Overlooked(g.sent) {", new: "if false {",
 	},
 	{
