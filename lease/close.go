@@ -16,6 +16,9 @@ const closeGrace = 5 * time.Second
 // [ErrLost]. Otherwise, if Redis did not confirm a release, it matches
 // [ErrUnavailable]. Either way those keys run out within their TTL. Close is
 // idempotent, and does not close the Redis client.
+//
+// Close also takes the Client off the list of those for whom grants wait after
+// Redis has lost data: see [WithRestartGrace]. So call it before the program exits.
 func (c *Client) Close() error {
 	if err := c.validate(); err != nil {
 		return err

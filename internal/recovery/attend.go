@@ -12,19 +12,8 @@ import (
 // mostVisits bounds the visits that wait on a silent server, each with a connection.
 const mostVisits = 4
 
-// A visit is one request to the roll, and how it ended.
-type visit struct {
-	store.VisitRequest
-	serial int
-	cancel context.CancelFunc
-
-	found store.Roll
-	err   error
-}
-
 // attend visits the roll until that has moved, or the Member closes.
 func (r *roll) attend() {
-	defer r.retire()
 	for pause, more := time.Duration(0), true; more; more = more && r.poked.wait(r.member.ctx, pause) {
 		v := r.visitUntilAnswered()
 		if v == nil || errors.Is(v.err, store.ErrNotHome) {
@@ -85,16 +74,4 @@ func (r *roll) send(ctx context.Context, ended chan<- *visit) (v *visit, patienc
 		return v, firstPatience
 	}
 	return v, max(beat, redialTrips*r.roundTrip)
-}
-
-func (r *roll) retire() {
-	m := r.member
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.rolls, r.home)
-	r.stopReclaiming()
-	r.noteRecovery(false)
-	close(r.gone)
-	r.announce()
-	m.survey.raise()
 }

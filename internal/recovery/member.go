@@ -3,72 +3,30 @@ package recovery
 import (
 	"context"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
 )
 
-// Leases are what a Member protects. Only Reclaim may block.
-type Leases interface {
-	// Any reports whether a call is open, or is cleaning up. A call must be open before it is admitted.
-	Any() bool
-	// Reclaim sends every lease's keys on h's primary to [store.Store.Reclaim], and ends
-	// those that are lost. After an error it is called again.
-	Reclaim(ctx context.Context, h store.Home) error
-	// Broken says that a lease, which may be another client's, has lost a key.
-	Broken(store.Tenure)
-	RecoveryBegan()
-	RecoveryEnded(lasted time.Duration)
-}
-
 // A Member is one client's place on the rolls. It is the store's [store.Guard].
 type Member struct {
-	store  *store.Store
-	leases Leases
-	name   string
-	grace  time.Duration
+	membership
+	cancel context.CancelFunc
 
-	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-	survey  signal
-
-	fence    atomic.Int64              // the greatest that it has been granted
-	caughtUp atomic.Pointer[time.Time] // when it last began to reclaim
-
-	mu      sync.Mutex
-	rolls   map[store.Home]*roll
-	term    time.Duration // the longest TTL since it last left; 0 while it is not to be on the rolls
-	ready   bool          // some roll has given a pass for that term
-	used    bool          // since the last look
-	usedAt  time.Time
-	closing bool
+	// Guarded by mu.
+	rolls  map[store.Home]*roll
+	survey signal // nil until it follows a cluster's slots
 }
 
 // New protects s's leases from now on. It does no I/O.
 func New(s *store.Store, leases Leases, owner string, grace time.Duration) *Member {
-	m := &Member{store: s, leases: leases, name: store.NewMemberName(owner), grace: grace, rolls: map[store.Home]*roll{}}
+	m := &Member{
+		membership: membership{store: s, leases: leases, name: store.NewMemberName(owner), grace: grace},
+		rolls:      map[store.Home]*roll{},
+	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	s.Protect(m)
 	return m
-}
-
-// Admit comes before a call's first request for keys. As a rule it returns at once.
-// Otherwise it joins the roll of key's primary, and fails as [Member.Verify] does.
-func (m *Member) Admit(ctx context.Context, by time.Time, key string, ttl time.Duration) error {
-	m.mu.Lock()
-	m.used = true
-	if ttl > m.term && !m.closing {
-		m.lengthenTerm(ttl)
-	}
-	ready := m.ready
-	m.mu.Unlock()
-	if ready {
-		return nil
-	}
-	return m.Verify(ctx, by, []store.Part{{Keys: []string{key}}}, true)[0]
 }
 
 // lengthenTerm stops grants until the rolls have the new term. The caller holds mu.
@@ -83,18 +41,6 @@ func (m *Member) lengthenTerm(term time.Duration) {
 		m.survey = newSignal()
 		m.running.Go(m.followSlots)
 	}
-}
-
-// currentTerm lets an idle member leave. The caller holds mu.
-func (m *Member) currentTerm(now time.Time) time.Duration {
-	switch {
-	case m.term == 0:
-	case m.used || m.leases.Any():
-		m.used, m.usedAt = false, now
-	case now.Sub(m.usedAt) >= linger:
-		m.term, m.ready = 0, false
-	}
-	return m.term
 }
 
 // Granted notes a lease's fence, so that later ones are greater even if Redis forgets it.
@@ -139,9 +85,16 @@ func (m *Member) Heard(n store.News) {
 // rollAt starts to attend h's roll, unless the Member is closing. The caller holds mu.
 func (m *Member) rollAt(h store.Home) *roll {
 	if m.rolls[h] == nil && !m.closing {
-		r := &roll{member: m, home: h, poked: newSignal(), changed: make(chan struct{}), gone: make(chan struct{})}
+		r := &roll{member: &m.membership, home: h, poked: newSignal(), changed: make(chan struct{}), gone: make(chan struct{})}
 		m.rolls[h] = r
-		m.running.Go(r.attend)
+		m.running.Go(func() {
+			r.attend()
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			delete(m.rolls, h)
+			r.retire()
+			m.survey.raise()
+		})
 	}
 	return m.rolls[h]
 }

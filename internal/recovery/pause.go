@@ -2,7 +2,6 @@ package recovery
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -19,7 +18,9 @@ type Pause struct {
 	// Overdue is closed once the recovery has outlasted the shortest, for another member's sake.
 	Overdue <-chan struct{}
 
-	roll   *roll
+	// Latest returns the Pause as it stands now, since members answer one by one.
+	Latest func() *Pause
+
 	absent []store.Member
 }
 
@@ -27,47 +28,6 @@ type Pause struct {
 type waiters struct {
 	over, overdue chan struct{}
 	isOverdue     bool
-}
-
-// pause needs the Member's mutex, as do the roll's other methods here.
-func (r *roll) pause() *Pause {
-	if r.waiters == nil {
-		r.waiters = &waiters{over: make(chan struct{}), overdue: make(chan struct{})}
-		r.noteIfOverdue()
-	}
-	return &Pause{Over: r.waiters.over, Overdue: r.waiters.overdue, roll: r, absent: r.absent()}
-}
-
-func (r *roll) absent() []store.Member {
-	return slices.DeleteFunc(slices.Clone(r.seen.Recovery.Awaited), func(m store.Member) bool { return m.Name == r.member.name })
-}
-
-// noteIfOverdue allows a beat for the last members to answer.
-func (r *roll) noteIfOverdue() {
-	w, recovery := r.waiters, r.seen.Recovery
-	if w != nil && !w.isOverdue && recovery != nil && recovery.Least <= -beat && len(r.absent()) > 0 {
-		w.isOverdue = true
-		close(w.overdue)
-	}
-}
-
-// releaseWaiters has them try again.
-func (r *roll) releaseWaiters() {
-	if r.waiters != nil {
-		close(r.waiters.over)
-		r.waiters = nil
-	}
-}
-
-// Latest returns p as it stands now, since members answer one by one.
-func (p *Pause) Latest() *Pause {
-	r := p.roll
-	r.member.mu.Lock()
-	defer r.member.mu.Unlock()
-	if r.seen.Recovery == nil {
-		return p
-	}
-	return r.pause()
 }
 
 func (p *Pause) Error() string {

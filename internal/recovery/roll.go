@@ -13,11 +13,12 @@ import (
 // A roll is what a Member knows of one primary's. The Member's mutex guards it, and
 // its methods here need that, except where they take it.
 type roll struct {
-	member *Member
+	member *membership
 	home   store.Home
 	poked  signal        // asks for a visit now
 	gone   chan struct{} // closed once it is no longer attended
 
+	retired     bool
 	sent, ended int           // serials of the latest visits
 	err         error         // of the latest to end
 	changed     chan struct{} // closed, and replaced, at each change
@@ -197,6 +198,53 @@ func (r *roll) noteRecovery(underWay bool) {
 		r.member.leases.RecoveryEnded(time.Since(began))
 		r.releaseWaiters()
 	}
+}
+
+func (r *roll) pause() *Pause {
+	if r.waiters == nil {
+		r.waiters = &waiters{over: make(chan struct{}), overdue: make(chan struct{})}
+		r.noteIfOverdue()
+	}
+	p := &Pause{Over: r.waiters.over, Overdue: r.waiters.overdue, absent: r.absent()}
+	p.Latest = func() *Pause {
+		r.member.mu.Lock()
+		defer r.member.mu.Unlock()
+		if r.seen.Recovery == nil {
+			return p
+		}
+		return r.pause()
+	}
+	return p
+}
+
+func (r *roll) absent() []store.Member {
+	return slices.DeleteFunc(slices.Clone(r.seen.Recovery.Awaited), func(m store.Member) bool { return m.Name == r.member.name })
+}
+
+// noteIfOverdue allows a beat for the last members to answer.
+func (r *roll) noteIfOverdue() {
+	w, recovery := r.waiters, r.seen.Recovery
+	if w != nil && !w.isOverdue && recovery != nil && recovery.Least <= -beat && len(r.absent()) > 0 {
+		w.isOverdue = true
+		close(w.overdue)
+	}
+}
+
+// releaseWaiters has them try again.
+func (r *roll) releaseWaiters() {
+	if r.waiters != nil {
+		close(r.waiters.over)
+		r.waiters = nil
+	}
+}
+
+// retire follows the last visit.
+func (r *roll) retire() {
+	r.stopReclaiming()
+	r.noteRecovery(false)
+	r.retired = true
+	close(r.gone)
+	r.announce()
 }
 
 func (r *roll) announce() {

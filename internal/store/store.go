@@ -78,3 +78,10 @@ func (s *Store) Scan(ctx context.Context) iter.Seq2[[]string, error] {
 		}
 	}
 }
+
+// Protect has the server refuse every grant for which g has given no pass. It must
+// come before any other use of the Store.
+func (s *Store) Protect(g Guard) {
+	s.guard, s.subscriber.guard = g, g
+	s.conn.RequirePasses(transport.PassArgs{"-", ""})
+}

@@ -26,7 +26,7 @@ func (d *dispatcher) runDirect(j *job, only *call, s *socket) {
 	n, runs := only.lane.id.node, pack(only.tasks)
 	n.supplyScripts(runs)
 	t := newTrip(runs, d.courier.prefix, false, n.readTimeout())
-	pass, _ := n.server.passes.argsFor(s)
+	pass, _ := n.server.passes.argsFor(&s.evidence)
 	t.present(pass)
 	t.interrupt = s.wire.interrupt
 	silence := n.watch.begin(t)
@@ -82,7 +82,7 @@ func (n *node) borrowInterruptible() *socket {
 		return nil
 	}
 	return n.pool.takeIdle(func(s *socket) bool {
-		return s.hookless.Load() && !n.pool.expired(s) && n.pool.trusted(s) && n.server.passes.admit(s)
+		return s.hookless.Load() && !n.pool.expired(s) && n.pool.trusted(s) && n.server.passes.admit(&s.evidence)
 	})
 }
 

@@ -123,3 +123,22 @@ func allClosed(rdb redis.UniversalClient) bool {
 	}
 	return false
 }
+
+// passFor examines s if the pass is newer than what s has shown. That costs a round
+// trip, once. If s leads elsewhere, the older connections are probably outdated.
+func (n *node) passFor(ctx context.Context, s *socket) (PassArgs, error) {
+	passes := &n.server.passes
+	args, known := passes.argsFor(&s.evidence)
+	if !known {
+		x := passes.greeting(&s.evidence)
+		if err := s.send(ctx, x.commands()); err != nil && !isReply(err) {
+			return args, err
+		}
+		_ = s.evidence.learn(x) // the script will meet the same error
+		args, _ = passes.argsFor(&s.evidence)
+	}
+	if !passes.admit(&s.evidence) {
+		n.pool.doubtOlder(s.dialled)
+	}
+	return args, nil
+}

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"context"
 	"sync/atomic"
 	"time"
 )
@@ -26,16 +25,6 @@ func (p *Pass) probeKeys() []any {
 	return []any{p.Key}
 }
 
-// RequirePasses makes none the arguments of a connection that has no pass. It must
-// come before any other use of the Conn.
-func (c *Conn) RequirePasses(none PassArgs) { *c.noPass = none }
-
-// A Primary is a server that has keys. Two are equal if they are the same one.
-type Primary struct{ node *node }
-
-// SetPass replaces the primary's pass, which must never be changed.
-func (p Primary) SetPass(pass *Pass) { p.node.server.passes.current.Store(pass) }
-
 // passes are what one server's connections give to scripts.
 type passes struct {
 	none    *PassArgs // the Conn's
@@ -45,50 +34,31 @@ type passes struct {
 func (p *passes) required() bool { return *p.none != PassArgs{"", ""} }
 
 // greeting is what a new connection is asked.
-func (p *passes) greeting(s *socket) examination {
+func (p *passes) greeting(e *evidence) examination {
 	switch pass := p.current.Load(); {
 	case !p.required():
 		return examination{}
 	case pass == nil:
-		return s.evidence.examine("", nil)
+		return e.examine("", nil)
 	default:
-		return s.evidence.examine(pass.Marker, pass.probeKeys())
+		return e.examine(pass.Marker, pass.probeKeys())
 	}
 }
 
-// admit reports whether s leads to the server of the pass, if there is one.
-func (p *passes) admit(s *socket) bool {
+// admit reports whether a connection leads to the server of the pass, if there is one.
+func (p *passes) admit(e *evidence) bool {
 	pass := p.current.Load()
-	return pass == nil || s.evidence.proves(pass.Identity)
+	return pass == nil || e.proves(pass.Identity)
 }
 
-// argsFor reports false if s must be examined first.
-func (p *passes) argsFor(s *socket) (args PassArgs, known bool) {
+// argsFor reports false if the connection must be examined first.
+func (p *passes) argsFor(e *evidence) (args PassArgs, known bool) {
 	switch pass := p.current.Load(); {
 	case pass == nil || !time.Now().Before(pass.Until):
 		return *p.none, true
-	case s.evidence.proves(pass.Identity):
+	case e.proves(pass.Identity):
 		return pass.Args, true
 	default:
-		return *p.none, s.evidence.sought == pass.Marker
+		return *p.none, e.sought == pass.Marker
 	}
-}
-
-// passFor examines s if the pass is newer than what s has shown. That costs a round
-// trip, once. If s leads elsewhere, the older connections are probably outdated.
-func (n *node) passFor(ctx context.Context, s *socket) (PassArgs, error) {
-	passes := &n.server.passes
-	args, known := passes.argsFor(s)
-	if !known {
-		x := passes.greeting(s)
-		if err := s.send(ctx, x.commands()); err != nil && !isReply(err) {
-			return args, err
-		}
-		_ = s.evidence.learn(x) // the script will meet the same error
-		args, _ = passes.argsFor(s)
-	}
-	if !passes.admit(s) {
-		n.pool.doubtOlder(s.dialled)
-	}
-	return args, nil
 }

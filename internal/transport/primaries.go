@@ -41,3 +41,13 @@ func (c *Conn) Survey(ctx context.Context) (primaries int, err error) {
 		return int(count.Load()), err
 	}, nil)
 }
+
+// RequirePasses makes none the arguments of a connection that has no pass. It must
+// come before any other use of the Conn.
+func (c *Conn) RequirePasses(none PassArgs) { *c.noPass = none }
+
+// A Primary is a server that has keys. Two are equal if they are the same one.
+type Primary struct{ node *node }
+
+// SetPass replaces the primary's pass, which must never be changed.
+func (p Primary) SetPass(pass *Pass) { p.node.server.passes.current.Store(pass) }

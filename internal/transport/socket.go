@@ -59,7 +59,7 @@ func (v *server) open(ctx context.Context) (*socket, error) {
 		return nil, err
 	}
 	stopWatching := context.AfterFunc(ctx, s.wire.hangUp)
-	err = s.greet(ctx, v.client.Options(), v.passes.greeting(s))
+	err = s.greet(ctx, v.client.Options(), v.passes.greeting(&s.evidence))
 	if !stopWatching() {
 		err = cmp.Or(err, errBroken)
 	}

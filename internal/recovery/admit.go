@@ -2,18 +2,25 @@ package recovery
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
 )
 
-var errNoReply error = &store.Failure{Err: errors.New("no reply"), Effect: store.NotRun}
-
-// An inquiry waits for a visit that began after it did.
-type inquiry struct {
-	roll   *roll
-	serial int
+// Admit comes before a call's first request for keys. As a rule it returns at once.
+// Otherwise it joins the roll of key's primary, and fails as [Member.Verify] does.
+func (m *Member) Admit(ctx context.Context, by time.Time, key string, ttl time.Duration) error {
+	m.mu.Lock()
+	m.used = true
+	if ttl > m.term && !m.closing {
+		m.lengthenTerm(ttl)
+	}
+	ready := m.ready
+	m.mu.Unlock()
+	if ready {
+		return nil
+	}
+	return m.Verify(ctx, by, []store.Part{{Keys: []string{key}}}, true)[0]
 }
 
 // Verify implements [store.Guard]. With grants, an error may hold a [*Pause] or an [*Evicting].
@@ -64,47 +71,4 @@ func (m *Member) inquire(ctx context.Context, key string, grants bool, begun map
 	}
 	begun[h] = q
 	return q, nil
-}
-
-// await reports moved if the roll is no longer that primary's.
-func (q inquiry) await(ctx context.Context, grants bool) (moved bool, err error) {
-	r, m := q.roll, q.roll.member
-	for {
-		m.mu.Lock()
-		moved = m.rolls[r.home] != r
-		settled, err := q.verdict(grants)
-		changed := r.changed
-		m.mu.Unlock()
-		switch {
-		case moved:
-			return true, nil
-		case settled:
-			return false, err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return false, errNoReply
-		}
-	}
-}
-
-// verdict needs the Member's mutex.
-func (q inquiry) verdict(grants bool) (settled bool, err error) {
-	switch r := q.roll; {
-	case r.ended < q.serial:
-		return false, nil
-	case errors.Is(r.err, store.ErrHalfMoved): // the keys are handled one by one then, which needs no pass
-		return true, nil
-	case r.err != nil:
-		return true, r.err
-	case !grants:
-		return !r.behind(), nil
-	case r.seen.Eviction.Unsafe():
-		return true, &store.Failure{Err: &Evicting{Policy: r.seen.Eviction.Policy}, Class: store.Permanent, Effect: store.NotRun}
-	case r.seen.Recovery != nil:
-		return true, &store.Failure{Err: r.pause(), Effect: store.NotRun}
-	default:
-		return r.permission() == store.MayGrant || r.member.term == 0, nil
-	}
 }
