@@ -14,6 +14,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/leasehold/leasehold/internal/newserver"
 	"github.com/leasehold/leasehold/lease"
 )
 
@@ -36,7 +37,10 @@ var defects = map[string]defect{
 		c.keys = all[:1]
 		return next(ctx, c, func(t tenure) { t.keys = all; work(t) })
 	}),
-	"locks under another prefix":  func(w *worker) error { return w.connect(lease.WithPrefix("other:")) },
+	"locks under another prefix": func(w *worker) error {
+		return errors.Join(newserver.Prepare(context.Background(), w.rdb, "other:"), w.connect(lease.WithPrefix("other:")))
+	},
+	"ignores recoveries":          func(w *worker) error { return w.connect(lease.WithPrefix(keyPrefix), lease.WithRestartGrace(-1)) },
 	"does not wait for replicas":  func(w *worker) error { return w.connect(lease.WithPrefix(keyPrefix)) },
 	"ignores the count from WAIT": func(w *worker) error { w.rdb.AddHook(contentWithAnyCount{}); return nil },
 	"keeps renewing a leaked lease": func(w *worker) error {
@@ -258,13 +262,21 @@ func TestClientsThatShareWronglyAreCaught(t *testing.T) {
 	}
 }
 
-func TestStoreRefusesHolderWhoseKeysWereForgotten(t *testing.T) {
+func TestClientThatIgnoresRecoveriesIsCaughtAndFencedOff(t *testing.T) {
 	needFaults(t)
 	t.Parallel()
-	until(t, forgetfulPlan(onSingle, restartEmpty), "two holders at once, and the store refusing one", func(v verdict) bool {
-		requireAllKept(t, v)
-		return v.excused > 0 && v.refusedLive > 0
-	})
+	for _, loss := range []string{restartEmpty, restartSnapshot, flushAll} {
+		t.Run(loss, func(t *testing.T) {
+			p := forgetfulPlan(onSingle, loss)
+			p.defect = "ignores recoveries"
+			until(t, p, "two holders at once, and the store refusing one", func(v verdict) bool {
+				if v.broken[staleRefused] > 0 {
+					t.Errorf("the store accepted stale writes: %q", v.examples[staleRefused])
+				}
+				return v.broken[oneHolder] > 0 && v.refusedLive > 0
+			})
+		})
+	}
 }
 
 func TestClientsThatDoNotHeedReplicasAreCaught(t *testing.T) {

@@ -36,9 +36,10 @@ const (
 	freedKey    feature = "took a key from ReleaseKeys while its lease went on"
 	racedResume feature = "resumed in another process, and beat a rival"
 	nestedWait  feature = "waited inside a lease long enough to look for a ring"
+	reclaimed   feature = "kept its lease through an emptied server's recovery"
 )
 
-var features = []feature{sharedKey, lastPermit, freedKey, racedResume, nestedWait}
+var features = []feature{sharedKey, lastPermit, freedKey, racedResume, nestedWait, reclaimed}
 
 const examplesShown = 3
 
@@ -47,10 +48,16 @@ type verdict struct {
 	broken   map[rule]int
 	examples map[rule][]string
 	shown    map[feature]int
+	excused  map[pardon]int
 
-	excused     int // conflicts on a key that a loss of acknowledged writes explains
 	refused     int // writes that the store refused
 	refusedLive int // those of them whose holder knew of no loss
+}
+
+// A pardon is a breach of a rule that a limit explains.
+type pardon struct {
+	limit limit
+	rule  rule
 }
 
 func (v *verdict) report(r rule, format string, args ...any) {
@@ -67,13 +74,20 @@ func (v *verdict) unshown(among []feature) []feature {
 
 type checker struct {
 	verdict
-	lossy    []fault
+	faults   faults
 	resumers map[handoffID][]*hold // in order of entry
+	rivalled map[place]limit       // those who were in an excused crowd: a reclaim may have displaced any
+}
+
+type place struct {
+	hold *hold
+	key  int
 }
 
 func check(h *history) verdict {
-	c := checker{verdict: verdict{broken: map[rule]int{}, examples: map[rule][]string{}, shown: map[feature]int{nestedWait: h.longWaits}}}
-	c.lossy = slices.DeleteFunc(slices.Clone(h.faults), func(f fault) bool { return len(f.forgets) == 0 })
+	c := checker{faults: h.faults, rivalled: map[place]limit{}}
+	c.broken, c.examples, c.excused = map[rule]int{}, map[rule][]string{}, map[pardon]int{}
+	c.shown = map[feature]int{nestedWait: h.longWaits}
 
 	c.checkResumes(h)
 	byKey := map[int][]*hold{}
@@ -91,6 +105,7 @@ func check(h *history) verdict {
 		c.checkStore(key, holds)
 	}
 	c.countFreedKeys(h, byKey)
+	c.countReclaims(h)
 	c.checkProgress(h)
 	for _, deadlock := range h.deadlocks {
 		c.report(noDeadlock, "%s", deadlock)
@@ -106,14 +121,29 @@ func check(h *history) verdict {
 
 func byEntry(a, b *hold) int { return cmp.Compare(a.Entered, b.Entered) }
 
-// robbed reports whether lost writes could have cost one of holds its key, by the given instant.
-func (c *checker) robbed(key int, by instant, holds ...*hold) bool {
-	return slices.ContainsFunc(c.lossy, func(f fault) bool {
-		return slices.ContainsFunc(holds, func(h *hold) bool { return f.robbed(h, key, by) })
-	})
+// excuse returns the limit, if any, by which one of holds could have lost its place on key at the given instant.
+func (c *checker) excuse(key int, at instant, holds ...*hold) (found limit) {
+	for _, h := range holds {
+		found = cmp.Or(found, c.rivalled[place{h, key}], c.faults.excuse(h, key, at))
+	}
+	return found
 }
 
-// checkResumes allows a second winner only if every key may have forgotten the first.
+// excuseResume allows a second winner only if every key may have forgotten the first.
+func (c *checker) excuseResume(first, next *hold) (found limit) {
+	for _, key := range next.Keys {
+		switch {
+		case c.excuse(key, next.Entered, first, next) == replacedPrimary:
+			found = replacedPrimary
+		case c.faults.revivedVoucher(first, next, key):
+			found = cmp.Or(found, noLiveHolder)
+		default:
+			return ""
+		}
+	}
+	return found
+}
+
 func (c *checker) checkResumes(h *history) {
 	c.resumers = map[handoffID][]*hold{}
 	for _, next := range slices.SortedFunc(slices.Values(h.holds), byEntry) {
@@ -121,7 +151,9 @@ func (c *checker) checkResumes(h *history) {
 			continue
 		}
 		for _, first := range c.resumers[next.Resumes] {
-			if slices.ContainsFunc(next.Keys, func(key int) bool { return !c.robbed(key, next.Entered, first, next) }) {
+			if l := c.excuseResume(first, next); l != "" {
+				c.excused[pardon{l, resumedOnce}]++
+			} else {
 				c.report(resumedOnce, "%v and %v", first, next)
 			}
 		}
@@ -147,11 +179,11 @@ func (c *checker) lockedUntil(h *hold) instant {
 
 // strictest returns the fewest holders that any of crowd allows.
 func strictest(crowd []*hold) int {
-	limit := anyNumber
+	fewest := anyNumber
 	for _, h := range crowd {
-		limit = min(limit, h.limit())
+		fewest = min(fewest, h.limit())
 	}
-	return limit
+	return fewest
 }
 
 func tooMany(crowd []*hold) bool { return len(crowd) > strictest(crowd) }
@@ -183,23 +215,46 @@ func (c *checker) checkHandovers(key int, holds []*hold) {
 	}
 }
 
-// judgeCrowd names the rule that next broke by entering. Lost writes excuse only
-// those whom they may have robbed: the rest must still fit.
+// judgeCrowd excuses only those whom a limit may have robbed: the rest must still fit.
 func (c *checker) judgeCrowd(key int, next *hold, crowd []*hold) {
-	crowd = those(crowd, func(h *hold) bool { return !c.robbed(key, next.Entered, h) })
+	rest := those(crowd, func(h *hold) bool { return c.excuse(key, next.Entered, h) == "" })
+	if tooMany(rest) && slices.Contains(rest, next) {
+		c.report(brokenBy(next, rest), "key %d: the last entered too soon: %v, resumed by %v", key, rest, c.resumers[rest[0].gave.ID])
+		return
+	}
+	l := c.excuse(key, next.Entered, crowd...)
+	c.excused[pardon{l, brokenBy(next, crowd)}]++
+	if l == replacedPrimary {
+		for _, h := range crowd {
+			c.rivalled[place{h, key}] = l
+		}
+	}
+}
+
+// brokenBy names the rule that next broke by making the crowd too many.
+func brokenBy(next *hold, crowd []*hold) rule {
 	claiming := those(crowd, func(h *hold) bool { return h == next || h.lastClaim() > next.Entered })
 	live := those(crowd, func(h *hold) bool { return h == next || h.live > next.Entered })
 	switch {
-	case !tooMany(crowd) || !slices.Contains(crowd, next):
-		c.excused++
 	case !tooMany(claiming):
-		c.report(keptLocked, "key %d: the last entered too soon: %v, resumed by %v", key, crowd, c.resumers[crowd[0].gave.ID])
+		return keptLocked
 	case !tooMany(live):
-		c.report(toldFirst, "key %d: the last entered too soon: %v", key, claiming)
+		return toldFirst
 	case strictest(live) == 1:
-		c.report(oneHolder, "key %d: %v", key, live)
-	default:
-		c.report(withinPermits, "key %d: %v", key, live)
+		return oneHolder
+	}
+	return withinPermits
+}
+
+// countReclaims goes by leases that ended well, since only their release shows that Redis had the keys again.
+func (c *checker) countReclaims(h *history) {
+	for _, f := range h.faults {
+		for _, held := range h.holds {
+			outlasted := held.Entered < f.start && held.live > max(f.end, f.start.add(shortestRecovery))
+			if f.empties && outlasted && held.clean && slices.Contains(f.forgets, held.Keys[len(held.Keys)-1]) { // which it never frees early
+				c.shown[reclaimed]++
+			}
+		}
 	}
 }
 
@@ -218,7 +273,7 @@ func (c *checker) countFreedKeys(h *history, byKey map[int][]*hold) {
 
 // checkFences compares each lease with all that provably came before it: those
 // that had entered when it was asked for or, unless the two may share the key,
-// while it was still live. Lost writes can upset only the second kind. Servers
+// while it was still live. A limit can upset only the second kind. Servers
 // share this machine's clock, so nothing excuses the first, nor two equal fences.
 func (c *checker) checkFences(key int, holds []*hold) {
 	highest := runningMax(holds, func(h *hold) int64 { return h.Fence })
@@ -230,10 +285,12 @@ func (c *checker) checkFences(key int, holds []*hold) {
 			if earlier == later || earlier.Fence < later.Fence || mayShare && earlier.Entered >= later.Asked {
 				continue
 			}
-			if earlier.Entered < later.Asked || earlier.Fence == later.Fence || !c.robbed(key, earlier.Entered, earlier, later) {
+			l := c.excuse(key, max(earlier.Entered, later.Entered), earlier, later)
+			if earlier.Entered < later.Asked || earlier.Fence == later.Fence || l == "" || l == noLiveHolder {
 				c.report(fencesGrow, "key %d: %v came before %v", key, earlier, later)
 				break
 			}
+			c.excused[pardon{l, fencesGrow}]++
 		}
 	}
 }

@@ -34,7 +34,8 @@ func nameFor(names string, worker int) string {
 	return filepath.Join(names, "others")
 }
 
-func onOneAddress(keys, replicas int) (*deployment, error) {
+func onOneAddress(p plan) (*deployment, error) {
+	keys := keysBelow(p.workload.keyCount())
 	v := &service{}
 	if err := v.start(); err != nil {
 		v.close()
@@ -49,14 +50,23 @@ func onOneAddress(keys, replicas int) (*deployment, error) {
 	}
 	failover := func(strike func(step) error) injection {
 		return func(s step) (fault, error) {
-			f := fault{target: v.Primary.Addr()}
-			if replicas == 0 {
-				f.forgets = keysBelow(keys)
+			old, began := v.Primary, now()
+			err := strike(s)
+			f := fault{target: old.Addr(), heir: v.Primary.Addr()}
+			if p.replicas == 0 {
+				f.forgets, f.replaced = keys, d.replaced(old, began, began)
 			}
-			return f, strike(s)
+			return f, err
 		}
 	}
-	d.faults = []injector{{flushScripts, d.flushScripts}, {"demotion behind one address", failover(v.swap)}, {staleName, failover(v.replaceUnheard)}}
+	d.faults = []injector{
+		{flushScripts, d.flushScripts},
+		{"demotion behind one address", failover(v.swap)},
+		{staleName, failover(v.replaceUnheard)},
+		{flushAll, func(step) (fault, error) {
+			return fault{target: v.Primary.Addr(), heir: v.Primary.Addr(), forgets: keys, empties: true}, flush(v.Primary)
+		}},
+	}
 	return d, nil
 }
 

@@ -5,17 +5,14 @@ package faultsuite
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/leasehold/leasehold/internal/embedded"
-	leasestore "github.com/leasehold/leasehold/internal/store"
-	"github.com/leasehold/leasehold/internal/testkit/faultproxy"
+	"github.com/leasehold/leasehold/internal/newserver"
 	"github.com/leasehold/leasehold/internal/testkit/redisserver"
-	"github.com/leasehold/leasehold/internal/testkit/steps"
 )
 
 // A deployment is running servers, and the ways to break them.
@@ -27,17 +24,13 @@ type deployment struct {
 	unplanned func() ([]fault, error) // waits until all is well; see failovers.watch
 	close     func()
 
-	firstNetwork *faultproxy.Proxy // worker 0's, once it has started
+	hosts []*host // once the workers have started
 }
 
-// A topology starts a deployment for a workload of so many keys, whose leases
-// wait for so many replicas.
-type topology func(keys, replicas int) (*deployment, error)
+// A topology starts the deployment for a plan.
+type topology func(plan) (*deployment, error)
 
-const (
-	flushScripts = "flush scripts"
-	restartEmpty = "restart empty"
-)
+const flushScripts = "flush scripts"
 
 func keysBelow(count int) []int {
 	keys := make([]int, count)
@@ -49,7 +42,8 @@ func keysBelow(count int) []int {
 
 func noneUnplanned() ([]fault, error) { return nil, nil }
 
-func onMiniredis(keys, _ int) (*deployment, error) {
+func onMiniredis(p plan) (*deployment, error) {
+	keys := keysBelow(p.workload.keyCount())
 	server, err := embedded.Start()
 	if err != nil {
 		return nil, err
@@ -65,14 +59,15 @@ func onMiniredis(keys, _ int) (*deployment, error) {
 		{flushScripts, d.flushScripts},
 		{restartEmpty, func(step) (fault, error) {
 			err := admin.FlushAll(context.Background()).Err()
-			return fault{target: server.Addr(), forgets: keysBelow(keys)}, errors.Join(err, server.Restart())
+			return fault{target: server.Addr(), forgets: keys, empties: true}, errors.Join(err, server.Restart())
 		}},
 	}
 	return d, nil
 }
 
-func onSingle(keys, _ int) (*deployment, error) {
-	node, err := redisserver.Start()
+func onSingle(p plan) (*deployment, error) {
+	keys := keysBelow(p.workload.keyCount())
+	node, err := redisserver.Start(serverArgs(p)...)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +80,13 @@ func onSingle(keys, _ int) (*deployment, error) {
 	d.faults = []injector{
 		{flushScripts, d.flushScripts},
 		{restartEmpty, func(step) (fault, error) {
-			return fault{target: node.Addr(), forgets: keysBelow(keys)}, node.Restart()
+			return fault{target: node.Addr(), forgets: keys, empties: true}, node.Restart()
+		}},
+		{flushAll, func(step) (fault, error) {
+			return fault{target: node.Addr(), forgets: keys, empties: true}, flush(node)
+		}},
+		{restartSnapshot, func(s step) (fault, error) {
+			return fault{target: node.Addr(), forgets: keys}, restartFromSnapshot(node, s)
 		}},
 		{"freeze server", func(s step) (fault, error) {
 			node.Freeze()
@@ -93,6 +94,11 @@ func onSingle(keys, _ int) (*deployment, error) {
 			node.Thaw()
 			return fault{target: node.Addr()}, nil
 		}},
+	}
+	if p.evicts {
+		d.faults = append(d.faults, injector{evict, func(s step) (fault, error) {
+			return fault{target: node.Addr(), evicts: keys}, squeeze(node, s)
+		}})
 	}
 	return d, nil
 }
@@ -105,29 +111,25 @@ func (d *deployment) flushScripts(step) (fault, error) {
 	return fault{target: "every primary"}, errors.Join(errs...)
 }
 
-// leftovers waits for all keys to go, and describes those that stay. Fence counters
-// are meant to, and so is a receipt that will run out in its time.
-func (d *deployment) leftovers(patience time.Duration) ([]string, error) {
-	ctx := context.Background()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
-		late := time.Now().After(deadline)
-		var left []string
-		for _, primary := range d.primaries() {
-			names, err := primary.Keys(ctx, "*").Result()
-			if err != nil {
-				return nil, err
-			}
-			for _, name := range names {
-				if strings.Contains(name, "~leasehold:fence") {
-					continue
-				}
-				if ttl := primary.PTTL(ctx, name).Val(); !steps.IsReceipt(name) || ttl == -1 || ttl > leasestore.ReceiptLife {
-					left = append(left, fmt.Sprintf("%q = %q, PTTL %v", name, primary.Get(ctx, name).Val(), ttl))
-				}
-			}
-		}
-		if len(left) == 0 || late {
-			return left, nil
-		}
+// prepare spares the workers the wait on a new server.
+func (d *deployment) prepare() error {
+	a := d.access
+	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: a.Addrs, MasterName: a.MasterName, IsClusterMode: a.Cluster})
+	defer rdb.Close()
+	return newserver.Prepare(context.Background(), rdb, keyPrefix)
+}
+
+// needsInfo reports whether a failover gives no sign to a client that is denied INFO.
+func (d *deployment) needsInfo() bool {
+	version := d.primaries()[0].InfoMap(context.Background(), "server").Item("Server", "redis_version")
+	return len(d.servers) > 0 && strings.HasPrefix(version, "6.")
+}
+
+// replaced describes an old primary that has served since from, and has now stopped.
+func (d *deployment) replaced(old *node, promoted, from instant) replacement {
+	r := replacement{promoted: promoted, from: from, lastUsed: map[int]instant{}}
+	for worker, h := range d.hosts {
+		r.lastUsed[worker] = instant(h.lastUsed[old.Addr()].Load())
 	}
+	return r
 }

@@ -83,6 +83,7 @@ type freeing struct {
 // of its event that claims less, so a pause can hide a fault but never fake one.
 type hold struct {
 	grant
+	joined instant // by when its process was on the roll with a TTL as long
 	live   instant // before the last Err that returned nil
 	untold instant // before the last time that the context was open, with the process awake
 	writes []write
@@ -121,15 +122,34 @@ type fault struct {
 	kind       string
 	target     string
 	start, end instant
-	forgets    []int // the keys whose acknowledged writes it may have lost
+
+	forgets []int  // the keys whose acknowledged writes it may have lost,
+	empties bool   // with all else on their server,
+	heir    string // and the server that had them afterwards
+	evicts  []int
+	moves   []int // the keys of a slot
+
+	replaced replacement
+	absence  *absence
+}
+
+// A replacement is a primary's going on after its replica was promoted.
+type replacement struct {
+	promoted instant
+	from     instant         // later, if it was frozen then
+	lastUsed map[int]instant // by worker: its last request there for a lease
+}
+
+// An absence is a worker's being paused or cut off.
+type absence struct {
+	worker int
+	server string // empty for all
 }
 
 func (f fault) String() string {
-	return fmt.Sprintf("%v to %v: %s, %s, may lose %d keys", f.start, f.end, f.kind, f.target, len(f.forgets))
-}
-
-// robbed reports whether h could have lost key to f by the given instant: it
-// asked before f ended and, unable to renew, gave up within a TTL.
-func (f fault) robbed(h *hold, key int, by instant) bool {
-	return f.start <= by && h.Asked <= f.end && h.lastClaim() <= f.end.add(h.TTL) && slices.Contains(f.forgets, key)
+	text := fmt.Sprintf("%v to %v: %s, %s, may lose %d keys", f.start, f.end, f.kind, f.target, len(f.forgets))
+	if r := f.replaced; r.lastUsed != nil {
+		text += fmt.Sprintf(", served on from %v, last used %v", r.from, r.lastUsed)
+	}
+	return text
 }

@@ -28,10 +28,23 @@ type host struct {
 	process  *process // nil between two lives
 	journals []string
 	crashes  []string
+	lastUsed map[string]*atomic.Int64 // by server: the instant of the last request there for a lease
 }
 
 // boot gives the worker a route to each of addrs, and starts it.
 func (h *host) boot(addrs []string) (err error) {
+	h.lastUsed = map[string]*atomic.Int64{}
+	forLease := steps.Verb(steps.LeaseVerbs...)
+	for _, server := range h.servers {
+		last := new(atomic.Int64)
+		h.lastUsed[server] = last
+		h.proxy.Only(server).Count(func(request []byte) bool {
+			if forLease(request) {
+				last.Store(int64(now()))
+			}
+			return false
+		})
+	}
 	h.spec.Routes = map[string]string{}
 	for _, addr := range addrs {
 		if h.spec.Routes[addr], err = h.proxy.Listen(addr); err != nil {
@@ -79,10 +92,12 @@ func (h *host) faults() []injector {
 		{"proxy errors", h.bySignal(proxyErrorsSignal)},
 		{"dead pool", h.onNetwork(func(c *faultproxy.Controls, _ step) { c.Forget() })},
 		{"reset connections", h.onNetwork(func(c *faultproxy.Controls, _ step) { c.Reset() })},
-		{"cut network", h.whileImpaired(func(c *faultproxy.Controls, _ step) { c.Cut() })},
-		{"swallow traffic", h.whileImpaired(func(c *faultproxy.Controls, _ step) { c.Swallow() })},
-		{"delay traffic", h.whileImpaired(func(c *faultproxy.Controls, s step) {
+		{"cut network", h.cutOff((*faultproxy.Controls).Cut)},
+		{"swallow traffic", h.cutOff((*faultproxy.Controls).Swallow)},
+		{"delay traffic", h.onNetwork(func(c *faultproxy.Controls, s step) {
 			c.Delay(between(s.rng, 0, s.length/2), between(s.rng, 0, s.length/2))
+			time.Sleep(s.length)
+			c.Heal()
 		})},
 		{"drop reply", h.onRequests(func(step) faultproxy.Fault { return faultproxy.DropReply() })},
 		{"drop request", h.onRequests(func(step) faultproxy.Fault { return faultproxy.DropRequest() })},
@@ -103,7 +118,9 @@ func (h *host) pause(s step) (fault, error) {
 	h.process.signal(syscall.SIGSTOP)
 	time.Sleep(s.length)
 	h.process.signal(syscall.SIGCONT)
-	return h.hit(), nil
+	f := h.hit()
+	f.absence = &absence{worker: h.spec.Number}
+	return f, nil
 }
 
 // bySignal has the worker cause a fault itself.
@@ -115,32 +132,40 @@ func (h *host) bySignal(s syscall.Signal) injection {
 	}
 }
 
-// onNetwork strikes all of the worker's routes or, now and then, the one to one server.
+// someRoutes chooses all of the worker's routes or, now and then, the one to one server.
+func (h *host) someRoutes(s step) (f fault, controls *faultproxy.Controls, server string) {
+	f, controls = h.hit(), h.proxy.Controls
+	if len(h.servers) > 0 && percent(s.rng, 33) {
+		server = h.servers[s.rng.IntN(len(h.servers))]
+		f.target, controls = f.target+" to "+server, h.proxy.Only(server)
+	}
+	return f, controls, server
+}
+
 func (h *host) onNetwork(strike func(*faultproxy.Controls, step)) injection {
 	return func(s step) (fault, error) {
-		f, controls := h.hit(), h.proxy.Controls
-		if len(h.servers) > 0 && percent(s.rng, 33) {
-			server := h.servers[s.rng.IntN(len(h.servers))]
-			f.target, controls = f.target+" to "+server, h.proxy.Only(server)
-		}
+		f, controls, _ := h.someRoutes(s)
 		strike(controls, s)
 		return f, nil
 	}
 }
 
-func (h *host) whileImpaired(impair func(*faultproxy.Controls, step)) injection {
-	return h.onNetwork(func(c *faultproxy.Controls, s step) {
-		impair(c, s)
+func (h *host) cutOff(cut func(*faultproxy.Controls)) injection {
+	return func(s step) (fault, error) {
+		f, controls, server := h.someRoutes(s)
+		f.absence = &absence{worker: h.spec.Number, server: server}
+		cut(controls)
 		time.Sleep(s.length)
-		c.Heal()
-	})
+		controls.Heal()
+		return f, nil
+	}
 }
 
 // onRequests strikes the next script with a given verb, which makes even
 // renewals, a small part of the traffic, a likely target.
 func (h *host) onRequests(choose func(step) faultproxy.Fault) injection {
 	return func(s step) (fault, error) {
-		verbs := []string{"take", "takesome", "checkin", "release", "renew", "swap", "confirm"}
+		verbs := []string{"take", "takesome", "checkin", "release", "renew", "swap", "confirm", "visit"}
 		verb := verbs[s.rng.IntN(len(verbs))]
 		hasVerb := steps.Verb(verb)
 

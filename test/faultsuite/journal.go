@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"time"
 )
 
 // A note is one line of a journal. It adds to a hold, or else has one of the last four fields.
@@ -57,6 +58,7 @@ func (h *history) readJournalFile(path string) error {
 
 func (h *history) readJournal(r io.Reader) error {
 	holds := map[int64]*hold{}
+	joined := map[time.Duration]instant{} // the first entry with each TTL
 	for decoder := json.NewDecoder(r); ; {
 		var n note
 		switch err := decoder.Decode(&n); {
@@ -73,7 +75,8 @@ func (h *history) readJournal(r io.Reader) error {
 		case n.Surprise != "":
 			h.surprises = append(h.surprises, n.Surprise)
 		case n.Grant != nil:
-			holds[n.Hold] = &hold{grant: *n.Grant}
+			joined[n.Grant.TTL] = cmp.Or(joined[n.Grant.TTL], n.Grant.Entered)
+			holds[n.Hold] = &hold{grant: *n.Grant, joined: joined[n.Grant.TTL]}
 			h.holds = append(h.holds, holds[n.Hold])
 			fallthrough
 		case holds[n.Hold] != nil:

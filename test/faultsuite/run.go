@@ -18,10 +18,12 @@ import (
 
 // A plan is everything that decides one run.
 type plan struct {
-	topology topology
-	replicas int
-	workload workload
-	defect   string // of worker 0
+	topology    topology
+	replicas    int
+	evicts      bool // the servers have a volatile-* policy
+	withoutInfo int  // how many workers, the last ones, are denied INFO
+	workload    workload
+	defect      string // of worker 0
 
 	seed                   uint64
 	duration               time.Duration // of the faults, or as long as it takes to have each kind once
@@ -43,11 +45,14 @@ type run struct {
 
 // execute carries out p, with its files in dir. An error is the rig's, not the client's.
 func execute(p plan, dir string) (*history, error) {
-	d, err := p.topology(p.workload.keyCount(), p.replicas)
+	d, err := p.topology(p)
 	if err != nil {
 		return &history{}, err
 	}
 	defer d.close()
+	if err := d.prepare(); err != nil {
+		return &history{}, err
+	}
 
 	r := &run{plan: p, deployment: d}
 	seeds := rand.New(rand.NewPCG(p.seed, 0))
@@ -79,6 +84,7 @@ func (r *run) startWorkers(dir string, seeds *rand.Rand) error {
 	}
 	for number := range r.workload.Workers {
 		spec.Number, spec.Seed = number, seeds.Uint64()
+		spec.WithoutInfo = number >= r.workload.Workers-r.withoutInfo && !d.needsInfo()
 		h := &host{spec: spec, dir: dir, proxy: faultproxy.New(), servers: d.servers}
 		r.hosts = append(r.hosts, h)
 		if err := h.boot(slices.Concat(d.access.Addrs, d.servers)); err != nil {
@@ -86,7 +92,7 @@ func (r *run) startWorkers(dir string, seeds *rand.Rand) error {
 		}
 		spec.Defect = ""
 	}
-	d.firstNetwork = r.hosts[0].proxy
+	d.hosts = r.hosts
 	return nil
 }
 
@@ -94,7 +100,7 @@ func (r *run) lane(injectors []injector, seed uint64, p pace, share, lanes int) 
 	if r.only != nil {
 		injectors = slices.DeleteFunc(slices.Clone(injectors), func(i injector) bool { return !slices.Contains(r.only, i.kind) })
 	}
-	return lane{injectors, deal(seed, len(injectors), p, share, lanes)}
+	return lane{injectors: injectors, steps: deal(seed, len(injectors), p, share, lanes)}
 }
 
 // injectFaults keeps the workers' faults coming until the servers' have ended.
@@ -117,7 +123,9 @@ func (r *run) injectFaults(seeds *rand.Rand) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), r.duration)
 	defer cancel()
-	follow(ctx, r.lane(r.deployment.faults, seeds.Uint64(), r.serverPace, 0, 1))
+	servers := r.lane(r.deployment.faults, seeds.Uint64(), r.serverPace, 0, 1)
+	servers.paused = r.deployment.recovering
+	follow(ctx, servers)
 	serversDone()
 	workerLanes.Wait()
 	return errors.Join(errs...)

@@ -15,7 +15,7 @@ import (
 var errMissed = errors.New("nothing to strike")
 
 // An injection causes a fault, and returns once it has mended it. Of the
-// result it fills in only the target and what may have been forgotten.
+// result it leaves out the kind, the start and the end.
 type injection func(step) (fault, error)
 
 type injector struct {
@@ -43,6 +43,7 @@ type pace struct {
 type lane struct {
 	injectors []injector
 	steps     iter.Seq[step]
+	paused    func() bool // if set, it reports whether grants are waiting for a recovery
 }
 
 // deal shuffles the kinds over and over, hands them round among lanes, and
@@ -65,6 +66,31 @@ func deal(seed uint64, kinds int, p pace, share, lanes int) iter.Seq[step] {
 	}
 }
 
+// await waits for s's turn, and reports whether that came before stop. Some steps strike
+// during a recovery. Most let it end, or there would be no leases left to lose.
+func (l lane) await(s step, stop <-chan struct{}) bool {
+	sleep := func(d time.Duration) bool {
+		select {
+		case <-stop:
+			return false
+		case <-time.After(d):
+			return true
+		}
+	}
+	if !sleep(s.after) {
+		return false
+	}
+	if l.paused == nil || percent(s.rng, 25) || !l.paused() {
+		return true
+	}
+	for end := time.Now().Add(2 * failoverTTL); l.paused() && time.Now().Before(end); {
+		if !sleep(10 * tick) {
+			return false
+		}
+	}
+	return sleep(s.after)
+}
+
 // run injects faults until ctx has ended and only optional steps are left.
 func (l lane) run(ctx context.Context) ([]fault, error) {
 	var faults []fault
@@ -73,10 +99,8 @@ func (l lane) run(ctx context.Context) ([]fault, error) {
 		if s.optional {
 			stop = ctx.Done()
 		}
-		select {
-		case <-stop:
+		if !l.await(s, stop) {
 			return faults, nil
-		case <-time.After(s.after):
 		}
 		injector, start := l.injectors[s.injector], now()
 		f, err := injector.inject(s)

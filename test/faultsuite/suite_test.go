@@ -13,25 +13,31 @@ import (
 // longestRound bounds a history's size, and gives a long run many wind-downs to check.
 const longestRound = time.Minute
 
-var setups = []struct {
-	name      string
-	topology  topology
-	replicas  int
-	serverGap time.Duration
-	percent   int64 // of a long run
-}{
-	{"single", onSingle, 0, 3 * time.Second, 30},
-	{"one-address-replicas", onOneAddress, 1, 3 * time.Second, 10},
-	{"sentinel", onSentinel, 0, 4 * time.Second, 15},
-	{"sentinel-replicas", onSentinel, 1, 4 * time.Second, 15},
-	{"cluster", onCluster, 0, 3 * time.Second, 15},
-	{"cluster-replicas", onCluster, 1, 3 * time.Second, 15},
+type setup struct {
+	name        string
+	topology    topology
+	replicas    int
+	evicts      bool
+	withoutInfo int
+	serverGap   time.Duration // in a long run,
+	percent     int64         // and its share of that
+}
+
+// Eviction, or one worker without INFO, makes all keep a ledger. So half of these have neither.
+var setups = []setup{
+	{"single", onSingle, 0, true, 2, 3 * time.Second, 30},
+	{"one-address-replicas", onOneAddress, 1, false, 0, 3 * time.Second, 10},
+	{"sentinel", onSentinel, 0, false, 0, 4 * time.Second, 15},
+	{"sentinel-replicas", onSentinel, 1, false, 2, 4 * time.Second, 15},
+	{"cluster", onCluster, 0, true, 2, 3 * time.Second, 15},
+	{"cluster-replicas", onCluster, 1, false, 0, 3 * time.Second, 15},
 }
 
 // fullPlan has faults on both sides of the shortest that can cost a lease.
-func fullPlan(on topology, replicas int, duration, serverGap time.Duration) plan {
+func fullPlan(s setup, duration, serverGap time.Duration) plan {
 	return plan{
-		topology: on, replicas: replicas, duration: duration, patience: patience,
+		topology: s.topology, replicas: s.replicas, evicts: s.evicts, withoutInfo: s.withoutInfo,
+		duration: duration, patience: patience,
 		workload: workload{
 			Workers: 4, SlowCallers: 6, QuickCallers: 12, SlowKeys: 40, QuickKeys: 512,
 			KnockPercent: 8, LeastSlowHold: shortTTL / 2, Failovers: true, Sharers: 3,
@@ -63,7 +69,7 @@ func keepsEveryRule(t *testing.T, p plan, total *tally, required ...feature) {
 
 func TestPromisesHoldUnderBriefSchedule(t *testing.T) {
 	t.Parallel()
-	p := fullPlan(anyServer(t), 0, 2*time.Second, 500*time.Millisecond)
+	p := fullPlan(setup{topology: anyServer(t)}, 2*time.Second, 500*time.Millisecond)
 	p.workload = workload{Workers: 4, SlowCallers: 1, QuickCallers: 3, SlowKeys: 8, QuickKeys: 32, KnockPercent: 8, Think: 5 * time.Millisecond, Sharers: 2}
 	p.workerPace.gap = 400 * time.Millisecond
 	keepsEveryRule(t, p, &tally{})
@@ -74,7 +80,7 @@ func TestPromisesHoldOnEachTopology(t *testing.T) {
 	var total tally
 	for _, s := range setups {
 		t.Run(s.name, func(t *testing.T) {
-			keepsEveryRule(t, fullPlan(s.topology, s.replicas, 10*time.Second, 500*time.Millisecond), &total, features...)
+			keepsEveryRule(t, fullPlan(s, 10*time.Second, 500*time.Millisecond), &total, features...)
 		})
 	}
 	t.Logf("seed %d: %v", *seed, &total)
@@ -92,7 +98,7 @@ func TestPromisesHoldUnderLongSchedule(t *testing.T) {
 		rounds := (share-1)/int64(longestRound) + 1
 		for round := range rounds {
 			t.Run(fmt.Sprint(s.name, "-", round+1), func(t *testing.T) {
-				keepsEveryRule(t, fullPlan(s.topology, s.replicas, time.Duration(share/rounds), s.serverGap), &total, features...)
+				keepsEveryRule(t, fullPlan(s, time.Duration(share/rounds), s.serverGap), &total, features...)
 			})
 		}
 	}

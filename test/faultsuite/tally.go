@@ -11,10 +11,11 @@ import (
 
 // A tally counts what runs went through.
 type tally struct {
-	grants, outlastedTTL          int
-	excused, refused, refusedLive int
-	faults                        map[string]int // by kind
-	shown                         map[feature]int
+	grants, outlastedTTL int
+	refused, refusedLive int
+	excused              map[pardon]int
+	faults               map[string]int // by kind
+	shown                map[feature]int
 }
 
 func (t *tally) add(h *history, v verdict) {
@@ -24,9 +25,12 @@ func (t *tally) add(h *history, v verdict) {
 			t.outlastedTTL++
 		}
 	}
-	t.excused, t.refused, t.refusedLive = t.excused+v.excused, t.refused+v.refused, t.refusedLive+v.refusedLive
+	t.refused, t.refusedLive = t.refused+v.refused, t.refusedLive+v.refusedLive
 	if t.faults == nil {
-		t.faults, t.shown = map[string]int{}, map[feature]int{}
+		t.faults, t.shown, t.excused = map[string]int{}, map[feature]int{}, map[pardon]int{}
+	}
+	for p, n := range v.excused {
+		t.excused[p] += n
 	}
 	for f, n := range v.shown {
 		t.shown[f] += n
@@ -41,12 +45,33 @@ func (t *tally) summary() string {
 	for _, n := range t.faults {
 		faults += n
 	}
-	return fmt.Sprintf("%d grants (%d outlasted their TTL), %d faults, %d conflicts excused by lost writes, %d stale writes refused (%d before the holder knew)",
-		t.grants, t.outlastedTTL, faults, t.excused, t.refused, t.refusedLive)
+	var excuses []string
+	for _, l := range limits {
+		total, _ := t.excusedBy(l)
+		excuses = append(excuses, fmt.Sprint(l, " ", total))
+	}
+	return fmt.Sprintf("%d grants (%d outlasted their TTL), %d faults, %d stale writes refused (%d before the holder knew); excused: %s",
+		t.grants, t.outlastedTTL, faults, t.refused, t.refusedLive, strings.Join(excuses, ", "))
+}
+
+func (t *tally) excusedBy(l limit) (total int, byRule map[rule]int) {
+	byRule = map[rule]int{}
+	for p, n := range t.excused {
+		if p.limit == l {
+			total, byRule[p.rule] = total+n, n
+		}
+	}
+	return total, byRule
 }
 
 func (t *tally) String() string {
 	lines := []string{t.summary()}
+	for _, l := range limits {
+		_, byRule := t.excusedBy(l)
+		for _, r := range slices.Sorted(maps.Keys(byRule)) {
+			lines = append(lines, fmt.Sprintf("%6d  excused as %s: %s", byRule[r], l, r))
+		}
+	}
 	for _, f := range features {
 		lines = append(lines, fmt.Sprintf("%6d  %s", t.shown[f], f))
 	}

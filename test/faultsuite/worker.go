@@ -42,9 +42,10 @@ type workerSpec struct {
 	Seed     uint64
 	Defect   string
 
-	Access   access
-	Replicas int
-	Routes   map[string]string // from each server's address to its proxy's
+	Access      access
+	Replicas    int
+	WithoutInfo bool
+	Routes      map[string]string // from each server's address to its proxy's
 
 	Store, Journal string
 }
@@ -129,8 +130,19 @@ func (w *worker) dial(ctx context.Context, network, addr string) (conn net.Conn,
 	if !ok {
 		return nil, fmt.Errorf("%q is not a server of this run", addr)
 	}
+	rules := []faultproxy.Rule{w.failScripts}
+	if w.spec.WithoutInfo {
+		rules = append(rules, denyInfo)
+	}
 	var dialer net.Dialer
-	return faultproxy.Restrict(dialer.DialContext, w.failScripts)(ctx, network, proxied)
+	return faultproxy.Restrict(dialer.DialContext, rules...)(ctx, network, proxied)
+}
+
+func denyInfo(command []string) faultproxy.Verdict {
+	if command[0] != "info" {
+		return faultproxy.Verdict{}
+	}
+	return faultproxy.Verdict{Error: "NOPERM this user has no permissions to run the 'info' command"}
 }
 
 // run abandons its goroutines at end of input: the process is about to exit.

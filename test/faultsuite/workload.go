@@ -154,7 +154,8 @@ func (w workload) slowCall(rng *rand.Rand) call {
 	c := call{keys: batch(rng, 0, w.SlowKeys, 1+rng.IntN(3)), ttl: shortTTL, listens: percent(rng, 50)}
 	c.hold = between(rng, w.LeastSlowHold, 5*shortTTL/2)
 	if w.Failovers && percent(rng, 20) {
-		c.ttl, c.hold = failoverTTL, between(rng, shortTTL, failoverTTL)
+		// Only a hold that outlasts a recovery can meet a successor after it.
+		c.ttl, c.hold = failoverTTL, between(rng, shortTTL, 2*failoverTTL)
 	}
 	switch n := rng.IntN(100); {
 	case n < 15:
