@@ -39,11 +39,6 @@ func wrote(began, ended instant, refused ...int) func(*hold) {
 
 func of(holds ...*hold) history { return history{holds: holds} }
 
-func (h history) with(start, end instant, forgets ...int) history {
-	h.faults = []fault{{start: start, end: end, forgets: forgets}}
-	return h
-}
-
 func (h history) calmFor(who caller) history {
 	h.calm, h.calmUntil, h.callers = 100, 500, []caller{who}
 	return h
@@ -72,21 +67,9 @@ func TestCheckerFindsExactlyTheBrokenRules(t *testing.T) {
 		{"fence falls for a long waiter", of(held(2, 10, 20), held(1, 30, 40, asked(5))), []rule{fencesGrow}},
 		{"fence falls for a lease never live", of(held(2, 10, 20), held(1, 30, 0)), []rule{fencesGrow}},
 
-		{"keys forgotten", of(held(1, 10, 40), held(2, 30, 900)).with(20, 25, 1), nil},
-		{"keys forgotten, told late", of(held(1, 10, 11, untold(40)), held(2, 30, 50)).with(20, 25, 1), nil},
-		{"two primaries", of(held(2, 30, 35), held(1, 40, 50, asked(22))).with(20, 60, 1), nil},
-		{"a fault that forgets nothing", of(held(1, 10, 40), held(2, 30, 50)).with(20, 25), overlap},
-		{"another shard's keys forgotten", of(held(1, 10, 40), held(2, 30, 50)).with(20, 25, 2), overlap},
-		{"together before the fault", of(held(1, 10, 40), held(2, 15, 50)).with(20, 25, 1), overlap},
-		{"both asked after the fault", of(held(1, 30, 50), held(2, 40, 60)).with(20, 25, 1), overlap},
-		{"still live a TTL after the fault", of(held(1, 10, 126), held(2, 30, 50)).with(20, 25, 1), overlap},
-		{"fence restarts with the server", of(held(2, 21, 22), held(1, 24, 50)).with(20, 25, 1), []rule{fencesGrow}},
-		{"two primaries, one fence", of(held(1, 30, 35), held(1, 40, 50, asked(22))).with(20, 60, 1), []rule{fencesGrow}},
-
 		{"stale write refused", of(held(1, 10, 20, wrote(35, 36, 1)), held(2, 30, 40, wrote(31, 32))), nil},
 		{"stale write racing", of(held(1, 10, 20, wrote(31, 36)), held(2, 30, 40, wrote(32, 33))), nil},
 		{"stale write accepted", of(held(1, 10, 20, wrote(35, 36)), held(2, 30, 40, wrote(31, 32))), []rule{staleRefused}},
-		{"stale write accepted, keys forgotten", of(held(1, 10, 40, wrote(35, 36)), held(2, 30, 40, wrote(31, 32))).with(20, 25, 1), []rule{staleRefused}},
 
 		{"readers, fences in any order", of(held(3, 10, 50, shared), held(2, 20, 50, shared, asked(5)), held(3, 30, 50, shared, asked(5))), nil},
 		{"reader's fence below one granted before it asked", of(held(2, 10, 50, shared), held(1, 20, 50, shared)), []rule{fencesGrow}},
@@ -96,8 +79,6 @@ func TestCheckerFindsExactlyTheBrokenRules(t *testing.T) {
 		{"permits reused", of(held(1, 10, 25, allows(2)), held(2, 20, 50, allows(2)), held(3, 30, 50, allows(2))), nil},
 		{"the strictest counts", of(held(1, 10, 50, allows(2)), held(2, 20, 50, shared), held(3, 30, 50, allows(3))), []rule{withinPermits}},
 		{"permit's holder told late", of(held(1, 10, 11, allows(2), untold(31)), held(2, 20, 50, shared), held(3, 30, 50, shared)), []rule{toldFirst}},
-		{"one permit forgotten", of(held(1, 10, 60, allows(2)), held(2, 30, 60, allows(2)), held(3, 40, 60, allows(2))).with(20, 25, 1), nil},
-		{"one permit forgotten, two too many", of(held(1, 10, 60, allows(2)), held(2, 30, 60, allows(2)), held(3, 40, 60, allows(2)), held(4, 50, 60, allows(2))).with(20, 25, 1), []rule{withinPermits}},
 
 		{"freed key taken", of(held(1, 10, 50, on(1, 2), freed(20, 1), untold(50), wrote(35, 36), gave(60)), held(2, 30, 40, wrote(31, 32))), nil},
 		{"taken before it was freed", of(held(1, 10, 50, on(1, 2), freed(35, 1)), held(2, 30, 40)), overlap},
@@ -107,13 +88,10 @@ func TestCheckerFindsExactlyTheBrokenRules(t *testing.T) {
 		{"resumed with the giver's fence", of(held(1, 10, 20, gave(21)), held(1, 30, 40, resumes)), []rule{fencesGrow}},
 		{"giver still live", of(held(1, 10, 35, gave(21)), held(2, 30, 40, resumes)), overlap},
 		{"resumed twice", of(held(1, 10, 20, gave(21)), held(2, 30, 40, resumes), held(3, 50, 0, resumes)), []rule{resumedOnce}},
-		{"resume forgotten", of(held(2, 30, 40, resumes), held(3, 50, 60, resumes)).with(42, 45, 1), nil},
-		{"resume forgotten on one key of two", of(held(2, 30, 40, on(1, 2), resumes), held(3, 50, 60, on(1, 2), resumes)).with(42, 45, 1), []rule{resumedOnce}},
 		{"taken before the resume", of(held(1, 10, 20, gave(21)), held(2, 30, 40), held(3, 50, 60, resumes)), []rule{keptLocked}},
 		{"taken from a resumer paused before entry", of(held(1, 10, 20, gave(21)), held(3, 30, 40), held(2, 50, 0, resumes, asked(22))), nil},
 		{"hand-off ran out", of(held(1, 10, 20, gave(29)), held(2, 30, 40)), nil},
 		{"hand-off cut short", of(held(1, 10, 20, gave(31)), held(2, 30, 40)), []rule{keptLocked}},
-		{"hand-off forgotten", of(held(1, 10, 20, gave(31)), held(2, 30, 40)).with(22, 25, 1), nil},
 		{"permit handed off counts once", of(held(1, 5, 60, allows(2)), held(2, 10, 20, allows(2), gave(21)), held(3, 30, 40, allows(2), resumes)), nil},
 		{"permit taken during its hand-off", of(held(1, 5, 60, allows(2)), held(2, 10, 20, allows(2), gave(31)), held(3, 30, 40, allows(2))), []rule{keptLocked}},
 
@@ -154,6 +132,10 @@ func TestFeatureCountsOnlyWhenItMadeADifference(t *testing.T) {
 		{"resumed alone", history{holds: handedOff, beaten: []handoffID{8}}, ""},
 		{"resumed against a rival", history{holds: handedOff, beaten: []handoffID{8, 7}}, racedResume},
 		{"long nested wait", history{longWaits: 1}, nestedWait},
+		{"released during the recovery", of(lasting(0, 1, 500, 2000)).after(wiped()), ""},
+		{"lost after the recovery", of(lasting(0, 1, 500, 3000, lost)).after(wiped()), ""},
+		{"perhaps never forgotten", of(lasting(0, 1, 500, 3000)).after(lagged()), ""},
+		{"released after the recovery", of(lasting(0, 1, 500, 3000)).after(wiped()), reclaimed},
 	} {
 		got := check(&c.history)
 		if want := slices.DeleteFunc(slices.Clone(features), func(f feature) bool { return f == c.want }); !slices.Equal(got.unshown(features), want) {
