@@ -13,6 +13,7 @@ import (
 
 	"github.com/leasehold/leasehold/internal/testkit/faultproxy"
 	"github.com/leasehold/leasehold/internal/testkit/redisserver"
+	"github.com/leasehold/leasehold/internal/transport"
 )
 
 // maxLag stays below the second after which a server is taken for dead.
@@ -25,6 +26,7 @@ type node = redisserver.Node
 type failovers struct {
 	*deployment
 	keys      int
+	keysOn    func(primary *node) []int
 	waited    bool // leases wait for the replica, so no failover may lose one
 	primaries func() []*node
 	primaryOf func(key int) *node
@@ -45,6 +47,7 @@ func onSentinel(p plan) (*deployment, error) {
 		keys: p.workload.keyCount(), waited: p.replicas > 0, waitReady: set.WaitReady,
 		primaries: func() []*node { return []*node{set.Primary()} },
 		primaryOf: func(int) *node { return set.Primary() },
+		keysOn:    func(*node) []int { return keysBelow(p.workload.keyCount()) },
 		replicaOf: func(*node) *node { return set.Replica() },
 	}
 	d := f.deploy(
@@ -68,6 +71,7 @@ func onCluster(p plan) (*deployment, error) {
 		keys: p.workload.keyCount(), waited: p.replicas > 0, waitReady: cluster.WaitReady,
 		primaries: cluster.Primaries, replicaOf: cluster.ReplicaOf,
 		primaryOf: func(key int) *node { return cluster.PrimaryOf(keyPrefix + keyName(key)) },
+		keysOn:    func(primary *node) []int { return keysInSlotsOf(primary, p.workload.keyCount()) },
 	}
 	d := f.deploy(
 		injector{"cluster failover", f.onShard(neverLost, func(at *shard, _ step) error { return cluster.Failover(at.primary) })},
@@ -164,6 +168,7 @@ func (f *failovers) onShard(r risk, strike func(*shard, step) error) injection {
 			return fault{}, errors.New("found no primary with a replica")
 		}
 		hit, promotion := f.atRisk(r, at), watchPromotion(at.replica)
+		hit.start = now()
 		err := strike(at, s)
 		if err == nil {
 			err = f.waitReady()
@@ -200,13 +205,15 @@ func watchPromotion(replica *node) (stop func() instant) {
 	}
 }
 
-func (f *failovers) keysOn(primary *node) (keys []int) {
-	for group := range slices.Chunk(keysBelow(f.keys), groupSize) {
-		if f.primaryOf(group[0]) == primary {
-			keys = append(keys, group...)
-		}
-	}
-	return keys
+// keysInSlotsOf asks once, since a busy machine makes each round trip slow.
+func keysInSlotsOf(primary *node, count int) []int {
+	spans := primary.Admin().ClusterSlots(context.Background()).Val()
+	return slices.DeleteFunc(keysBelow(count), func(key int) bool {
+		slot := transport.Slot(keyPrefix + keyName(key))
+		return !slices.ContainsFunc(spans, func(s redis.ClusterSlot) bool {
+			return s.Start <= slot && slot <= s.End && s.Nodes[0].Addr == primary.Addr()
+		})
+	})
 }
 
 // watch waits until all is well, and records any failover that was not on the

@@ -16,9 +16,9 @@ import (
 	"github.com/leasehold/leasehold/internal/testkit/steps"
 )
 
-// permanent matches the keys that are meant to stay. A roll has the clients, which are
-// still open, and a slot keeps its reclaims until its next grant.
-var permanent = regexp.MustCompile(`~leasehold:(fence|turn.*/(era|seal|roll|terms|reclaims)$)`)
+// lingering matches a roll, which has the clients while they are open, and the reclaims
+// that a slot keeps until its next grant.
+var lingering = regexp.MustCompile(`~leasehold:turn.*/(roll|terms|reclaims)$`)
 
 // leftovers waits for all keys to go, and describes those that stay.
 func (d *deployment) leftovers(patience time.Duration) ([]string, error) {
@@ -43,7 +43,7 @@ func (d *deployment) leftovers(patience time.Duration) ([]string, error) {
 
 // leftIn passes over a receipt that will run out in its time.
 func leftIn(ctx context.Context, primary *redis.Client, name string) []string {
-	if permanent.MatchString(name) {
+	if steps.IsLasting(name) || lingering.MatchString(name) {
 		return nil
 	}
 	if strings.HasSuffix(name, "/ledger") {

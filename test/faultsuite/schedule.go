@@ -3,6 +3,7 @@
 package faultsuite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,7 @@ import (
 var errMissed = errors.New("nothing to strike")
 
 // An injection causes a fault, and returns once it has mended it. Of the
-// result it leaves out the kind, the start and the end.
+// result it leaves out the kind and the end, and the start unless it had to wait.
 type injection func(step) (fault, error)
 
 type injector struct {
@@ -107,7 +108,7 @@ func (l lane) run(ctx context.Context) ([]fault, error) {
 		if errors.Is(err, errMissed) {
 			continue
 		}
-		f.kind, f.start, f.end = injector.kind, start, now()
+		f.kind, f.start, f.end = injector.kind, cmp.Or(f.start, start), now()
 		faults = append(faults, f)
 		if err != nil {
 			return faults, fmt.Errorf("%s: %w", injector.kind, err)
