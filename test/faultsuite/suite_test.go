@@ -40,7 +40,7 @@ func fullPlan(s setup, duration, serverGap time.Duration) plan {
 		duration: duration, patience: patience,
 		workload: workload{
 			Workers: 4, SlowCallers: 6, QuickCallers: 12, SlowKeys: 40, QuickKeys: 512,
-			KnockPercent: 8, LeastSlowHold: shortTTL / 2, Failovers: true, Sharers: 3,
+			KnockPercent: 8, LeastSlowHold: shortTTL / 2, Failovers: true, Sharers: 3, Keepers: 3,
 		},
 		workerPace: pace{gap: 1500 * time.Millisecond, shortest: shortTTL / 20, longest: 2 * shortTTL},
 		serverPace: pace{gap: serverGap, shortest: shortTTL / 20, longest: 2 * shortTTL},

@@ -195,6 +195,9 @@ func (w *worker) keepCalling(who caller, onRecovery func()) {
 	if who.Slow {
 		usual, proof = load.slowCall, func(*rand.Rand) call { return load.renewedCall(who) }
 	}
+	if keeper := who.Index - load.SlowCallers - load.QuickCallers - load.Sharers; keeper >= 0 {
+		usual = func(rng *rand.Rand) call { return load.keptCall(rng, who.Worker, keeper) }
+	}
 
 	for w.phase.Load() == underFaults {
 		perform(usual(rng))

@@ -39,12 +39,17 @@ type workload struct {
 	// Sharers is how many more callers in each worker make crowdCalls. If there are
 	// any, the others too share, free keys early, hand off and nest.
 	Sharers int
+
+	// Keepers is how many more callers in each worker make keptCalls, on keys that come last.
+	Keepers int
 }
 
-func (w workload) keyCount() int { return w.SlowKeys + w.QuickKeys }
+func (w workload) keyCount() int { return w.SlowKeys + w.QuickKeys + w.keptKeys() }
+
+func (w workload) keptKeys() int { return w.Workers * w.Keepers * groupSize }
 
 func (w workload) callersOf(worker int) []caller {
-	callers := make([]caller, w.SlowCallers+w.QuickCallers+w.Sharers)
+	callers := make([]caller, w.SlowCallers+w.QuickCallers+w.Sharers+w.Keepers)
 	for i := range callers {
 		callers[i] = caller{Worker: worker, Index: i, Slow: i < w.SlowCallers}
 	}
@@ -128,7 +133,7 @@ func (w workload) quickCall(rng *rand.Rand) call {
 	}
 	switch n := rng.IntN(100); {
 	case percent(rng, w.KnockPercent):
-		c.keys, c.noWait = append(c.keys, rng.IntN(w.SlowKeys)), true
+		c.keys, c.noWait = append(c.keys, w.longHeldKey(rng)), true
 	case n < 1:
 		c.keys = batch(rng, w.SlowKeys, w.QuickKeys, 16)
 	case n < 14:
@@ -150,12 +155,32 @@ func (w workload) quickCall(rng *rand.Rand) call {
 	return c
 }
 
+// longHeldKey draws a slow caller's key, or a keeper's.
+func (w workload) longHeldKey(rng *rand.Rand) int {
+	key := rng.IntN(w.SlowKeys + w.keptKeys())
+	if key >= w.SlowKeys {
+		key += w.QuickKeys
+	}
+	return key
+}
+
+// keptCall outlasts a recovery, so that it would meet a successor if it were not reclaimed.
+// Each keeper has a group of keys to itself, and so seldom waits.
+func (w workload) keptCall(rng *rand.Rand, worker, keeper int) call {
+	first := w.SlowKeys + w.QuickKeys + (worker*w.Keepers+keeper)*groupSize
+	c := call{keys: batch(rng, first, groupSize, groupSize), ttl: failoverTTL, listens: percent(rng, 50)}
+	c.hold = between(rng, failoverTTL, 3*failoverTTL)
+	if percent(rng, 25) {
+		c.permits = somePermits(rng)
+	}
+	return c
+}
+
 func (w workload) slowCall(rng *rand.Rand) call {
 	c := call{keys: batch(rng, 0, w.SlowKeys, 1+rng.IntN(3)), ttl: shortTTL, listens: percent(rng, 50)}
 	c.hold = between(rng, w.LeastSlowHold, 5*shortTTL/2)
 	if w.Failovers && percent(rng, 20) {
-		// Only a hold that outlasts a recovery can meet a successor after it.
-		c.ttl, c.hold = failoverTTL, between(rng, shortTTL, 2*failoverTTL)
+		c.ttl, c.hold = failoverTTL, between(rng, shortTTL, failoverTTL)
 	}
 	switch n := rng.IntN(100); {
 	case n < 15:
