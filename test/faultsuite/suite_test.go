@@ -4,6 +4,8 @@ package faultsuite
 
 import (
 	"fmt"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -78,11 +80,19 @@ func TestPromisesHoldUnderBriefSchedule(t *testing.T) {
 func TestPromisesHoldOnEachTopology(t *testing.T) {
 	needFaults(t)
 	var total tally
-	for _, s := range setups {
-		t.Run(s.name, func(t *testing.T) {
-			keepsEveryRule(t, fullPlan(s, 10*time.Second, 500*time.Millisecond), &total, features...)
+	// Two go at once, since each spends much of its time waiting for recoveries.
+	var runs sync.WaitGroup
+	room := make(chan struct{}, 2)
+	for _, s := range slices.Backward(setups) { // the longest first
+		room <- struct{}{}
+		runs.Go(func() {
+			defer func() { <-room }()
+			t.Run(s.name, func(t *testing.T) {
+				keepsEveryRule(t, fullPlan(s, 10*time.Second, 500*time.Millisecond), &total, features...)
+			})
 		})
 	}
+	runs.Wait()
 	t.Logf("seed %d: %v", *seed, &total)
 }
 

@@ -7,10 +7,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 )
 
-// A tally counts what runs went through.
+// A tally counts what runs went through. They may add to it side by side.
 type tally struct {
+	adding sync.Mutex
+
 	grants, outlastedTTL int
 	refused, refusedLive int
 	excused              map[pardon]int
@@ -19,6 +22,8 @@ type tally struct {
 }
 
 func (t *tally) add(h *history, v verdict) {
+	t.adding.Lock()
+	defer t.adding.Unlock()
 	t.grants += len(h.holds)
 	for _, held := range h.holds {
 		if held.live > held.Entered.add(held.TTL) {
