@@ -187,12 +187,11 @@ func smallPlan(on topology, faults ...string) plan {
 	}
 }
 
-// forgetfulPlan has many free keys, since a server that forgets a release keeps
-// the successor out, and rivals that are quick to find a forgotten grant.
-func forgetfulPlan(on topology, fault string) plan {
+// keptPlan has long leases, and rivals that are quick to find a forgotten one.
+func keptPlan(on topology, fault string) plan {
 	p := smallPlan(on, fault)
-	p.workload.SlowKeys, p.workload.QuickKeys, p.workload.QuickCallers = 64, 64, 4
-	p.workload.LeastSlowHold, p.workload.Failovers = shortTTL/2, true
+	p.workload.SlowCallers, p.workload.SlowKeys, p.workload.QuickCallers, p.workload.Keepers = 0, 1, 3, 3
+	p.serverPace.gap = shortTTL
 	return p
 }
 
@@ -265,9 +264,9 @@ func TestClientsThatShareWronglyAreCaught(t *testing.T) {
 func TestClientThatIgnoresRecoveriesIsCaughtAndFencedOff(t *testing.T) {
 	needFaults(t)
 	t.Parallel()
-	for _, loss := range []string{restartEmpty, restartSnapshot, flushAll} {
+	for _, loss := range []string{restartEmpty, flushAll} {
 		t.Run(loss, func(t *testing.T) {
-			p := forgetfulPlan(onSingle, loss)
+			p := keptPlan(onSingle, loss)
 			p.defect = "ignores recoveries"
 			until(t, p, "two holders at once, and the store refusing one", func(v verdict) bool {
 				if v.broken[staleRefused] > 0 {

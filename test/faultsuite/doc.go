@@ -3,7 +3,8 @@
 // Worker processes take random overlapping batches, write to a store that
 // checks fences, and keep journals. Some leases are shared, free keys early, are
 // handed off or nest. Meanwhile a seeded schedule breaks the workers, their
-// networks and the servers. Then a checker reads the history.
+// networks and the servers. Then a checker reads the history. It excuses a breach
+// only by one of the documented limits, and counts those by name.
 //
 // A seed fixes the order and the length of the faults, and each caller's
 // calls, but for the keys on which crowds meet. How they interleave is up to the

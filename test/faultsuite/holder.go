@@ -26,7 +26,7 @@ type holder struct {
 	*worker
 	call
 	number int64
-	began  int32 // the phase in which it entered
+	began  int32 // the phase in which it asked
 	hold   hold
 	unsent note
 	tenure tenure
@@ -34,7 +34,7 @@ type holder struct {
 
 // perform makes the call, and returns its hold, which is empty if nothing was granted.
 func (w *worker) perform(ctx context.Context, who caller, c call) *hold {
-	h := &holder{worker: w, call: c, number: w.holds.Add(1)}
+	h := &holder{worker: w, call: c, number: w.holds.Add(1), began: w.phase.Load()}
 	h.hold.grant = grant{Caller: who, Permits: c.permits, Resumes: c.resumes, TTL: c.ttl, Asked: now()}
 	if c.cancelAfter > 0 {
 		var cancel context.CancelFunc
@@ -69,7 +69,7 @@ func (h *holder) describe(err error) string {
 
 func (h *holder) work(t tenure) {
 	h.hold.Entered, h.hold.Keys, h.hold.Fence = now(), t.keys, t.fence
-	h.tenure, h.unsent.Grant, h.began = t, &h.hold.grant, h.phase.Load()
+	h.tenure, h.unsent.Grant = t, &h.hold.grant
 	h.write()
 	if h.stillLive() {
 		if h.inner != nil {

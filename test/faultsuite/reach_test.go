@@ -36,14 +36,13 @@ func TestHolderThatSleepsThroughARecoveryIsAnAbsentHolder(t *testing.T) {
 	needFaults(t)
 	t.Parallel()
 	const kind = "flush while a worker sleeps, and the other is replaced"
-	p := smallPlan(func(p plan) (*deployment, error) {
+	p := keptPlan(func(p plan) (*deployment, error) {
 		d, err := onSingle(p)
 		if err == nil {
 			d.faults = []injector{{kind, d.forgetFirstWorker(keysBelow(p.workload.keyCount()))}}
 		}
 		return d, err
 	}, kind)
-	p.workload.SlowCallers, p.workload.QuickCallers, p.workload.Keepers = 0, 4, 3
 	showsLimit(t, p, absentHolder)
 }
 
@@ -51,6 +50,5 @@ func TestPrimaryThatGoesOnServingIsAReplacedPrimary(t *testing.T) {
 	needFaults(t)
 	t.Parallel()
 	p := smallPlan(onOneAddress, staleName)
-	p.workload.Keepers = 1
 	showsLimit(t, p, replacedPrimary)
 }

@@ -187,15 +187,17 @@ func (w *worker) keepCalling(who caller, onRecovery func()) {
 		time.Sleep(load.Think)
 		return held
 	}
+	sharer := who.Index - load.SlowCallers - load.QuickCallers
+	keeper := sharer - load.Sharers
 	quick := load.quickCall
-	if who.Index >= load.SlowCallers+load.QuickCallers {
+	if sharer >= 0 && keeper < 0 {
 		quick = load.crowdCall
 	}
 	usual, proof := quick, quick
 	if who.Slow {
 		usual, proof = load.slowCall, func(*rand.Rand) call { return load.renewedCall(who) }
 	}
-	if keeper := who.Index - load.SlowCallers - load.QuickCallers - load.Sharers; keeper >= 0 {
+	if keeper >= 0 {
 		usual = func(rng *rand.Rand) call { return load.keptCall(rng, who.Worker, keeper) }
 	}
 
