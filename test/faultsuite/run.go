@@ -29,7 +29,8 @@ type plan struct {
 	duration               time.Duration // of the faults, or as long as it takes to have each kind once
 	workerPace, serverPace pace
 	only                   []string // the kinds of fault; nil for all
-	spared                 int      // how many workers, the last ones, have no faults of their own
+	except                 []string
+	spared                 int // how many workers, the last ones, have no faults of their own
 
 	// patience bounds each wait after the faults: for recovery, for the last
 	// calls, and for the keys to go. A sound client uses little of it.
@@ -97,9 +98,9 @@ func (r *run) startWorkers(dir string, seeds *rand.Rand) error {
 }
 
 func (r *run) lane(injectors []injector, seed uint64, p pace, share, lanes int) lane {
-	if r.only != nil {
-		injectors = slices.DeleteFunc(slices.Clone(injectors), func(i injector) bool { return !slices.Contains(r.only, i.kind) })
-	}
+	injectors = slices.DeleteFunc(slices.Clone(injectors), func(i injector) bool {
+		return r.only != nil && !slices.Contains(r.only, i.kind) || slices.Contains(r.except, i.kind)
+	})
 	return lane{injectors: injectors, steps: deal(seed, len(injectors), p, share, lanes)}
 }
 

@@ -74,6 +74,7 @@ func TestPromisesHoldUnderBriefSchedule(t *testing.T) {
 	p := fullPlan(setup{topology: anyServer(t)}, 2*time.Second, 500*time.Millisecond)
 	p.workload = workload{Workers: 4, SlowCallers: 1, QuickCallers: 3, SlowKeys: 8, QuickKeys: 32, KnockPercent: 8, Think: 5 * time.Millisecond, Sharers: 2}
 	p.workerPace.gap = 400 * time.Millisecond
+	p.except = []string{flushAll, restartSnapshot} // each loss of data takes seconds
 	keepsEveryRule(t, p, &tally{})
 }
 
