@@ -207,7 +207,7 @@ func watchPromotion(replica *node) (stop func() instant) {
 
 // keysInSlotsOf asks once, since a busy machine makes each round trip slow.
 func keysInSlotsOf(primary *node, count int) []int {
-	spans := primary.Admin().ClusterSlots(context.Background()).Val()
+	spans := primary.Admin().ClusterSlots(context.Background()).Val() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	return slices.DeleteFunc(keysBelow(count), func(key int) bool {
 		slot := transport.Slot(keyPrefix + keyName(key))
 		return !slices.ContainsFunc(spans, func(s redis.ClusterSlot) bool {
