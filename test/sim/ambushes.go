@@ -92,13 +92,17 @@ func waitersLeave(w *world) {
 	keys, seats := w.keys(w.dice.between(1, 2)), w.addSeats(2)
 	hold := w.dice.duration(time.Second, 2*time.Second)
 	leaves := hold - w.dice.duration(200*ms, 600*ms)
+	lags := w.dice.chance(0.5)
+	if lags { // the turn comes after the recovery, and a clock that is behind keeps the waiter's place until then
+		hold += 2 * time.Second
+	}
 	w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: keys, hold: hold}) })
 	w.spawn(100*ms, func(dice) { seats[1].call(request{verb: do, keys: keys, cancelAfter: leaves - 100*ms}) })
 	w.spawn(leaves-10*ms, func(r dice) {
-		if r.chance(0.5) {
-			seats[1].process.Load().cutOff(r.duration(0, 6*time.Second))
+		if lags {
+			w.failOver(w.nodeOf(keys[0]), failover{lag: 30 * ms, down: ms, skew: -3 * time.Second})
 		} else {
-			w.failOver(w.nodeOf(keys[0]), failover{lag: 30 * ms, down: ms})
+			seats[1].process.Load().cutOff(r.duration(0, 6*time.Second))
 		}
 	})
 }
