@@ -63,7 +63,7 @@ var variants = []variant{
 		file: "lease/waiting.go", old: "life += m.request.ttl", new: "",
 	},
 	{
-		name: "a grant to a waiter that has gone is kept", scenarios: "leavers", rule: "nothing left", seed: 1,
+		name: "a grant to a waiter that has gone is kept", scenarios: "leavers", rule: "nothing left", seed: 18,
 		file: "internal/line/room.go", old: "return !known && n.Keys != nil", new: "return !known && false",
 	},
 	{
