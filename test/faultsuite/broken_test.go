@@ -191,7 +191,7 @@ func smallPlan(on topology, faults ...string) plan {
 func keptPlan(on topology, fault string) plan {
 	p := smallPlan(on, fault)
 	p.workload.SlowCallers, p.workload.SlowKeys, p.workload.QuickCallers, p.workload.Keepers = 0, 1, 3, 3
-	p.serverPace.gap = shortTTL
+	p.serverPace.gap, p.duration = shortTTL, 4*shortTTL // the leases end with the schedule
 	return p
 }
 
