@@ -41,7 +41,7 @@ func (g gap) explain() (name, meaning string) {
 	case noSignBehindProxy:
 		return "no sign", "if this address is a proxy that keeps connections open, a failover goes unnoticed for about 2.4 s"
 	case noSignWithoutInfo:
-		return "no sign", "without INFO, a failover of Redis 6.2 and eviction under allkeys-* go unnoticed"
+		return "no sign", "without INFO, a loss on a Redis 6.2 that has replicas and eviction under allkeys-* go unnoticed"
 	case oneEndpointWithSlots:
 		return "no sign", "behind one endpoint with slots only the shard that has the roll is watched, unless the prefix has a hash tag"
 	case noLiveHolder:

@@ -22,7 +22,8 @@ func Prepare(ctx context.Context, rdb redis.UniversalClient, prefix string) erro
 		return err
 	}
 	for _, h := range homes {
-		if _, err := s.Visit(ctx, h, store.VisitRequest{Name: store.NewMemberName("")}); err != nil { // a grace of 0
+		withNoGrace := store.VisitRequest{Name: store.NewMemberName(""), Thorough: true}
+		if _, err := s.Visit(ctx, h, withNoGrace); err != nil {
 			return err
 		}
 	}

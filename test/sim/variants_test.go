@@ -281,11 +281,11 @@ var variants = []variant{
 	// The ledger.
 	{
 		name: "the ledger is not checked", scenarios: "evict", rule: "no more holders than allowed", seed: 0,
-		file: lua + "ledger.lua", old: "          restore(key, stored[key])\n", new: "",
+		file: lua + "ledger.lua", old: "        restore(key, stored[key])\n", new: "",
 	},
 	{
 		name: "a grant is not written to the ledger", scenarios: "evict", rule: "no more holders than allowed", seed: 1,
-		file: lua + "admit.lua", old: "if written and ledger then", new: "if false then",
+		file: lua + "write.lua", old: "if written and ledger then", new: "if false then",
 	},
 	{
 		name: "a renewal is not written to the ledger", scenarios: "evict-forget", rule: "renewed until done", seed: 8,

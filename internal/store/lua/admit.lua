@@ -18,13 +18,7 @@ end
 -- Writes all of keys[first..last] or none, and reports which.
 local function write(keys, first, last, value, ms)
   if not sharing(value) then
-    local written = writeExclusive(keys, first, last, value, ms)
-    if written and ledger then
-      for i = first, last do
-        ledger.keep(keys[i], value, ms)
-      end
-    end
-    return written
+    return writeExclusive(keys, first, last, value, ms)
   end
   if blocked(keys, first, last, value) then
     return false

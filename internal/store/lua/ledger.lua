@@ -5,12 +5,13 @@
 -- It is a sorted set in which all scores are 0. A member is the SHA-1 of the key's
 -- name, the time in milliseconds at which the lock runs out, a space, and its value.
 
-if LEDGERED then
+-- Once any client keeps one in the slot, all must. A denial must not stop a release.
+local hasLedger = not ALONE and redis.pcall('EXISTS', LEDGER) == 1
+if hasLedger or not ALONE and string.byte(PASS) == 76 then -- 'L'
   ledger = {}
   local CHUNK = 1000 -- unpack can take that many
   local millis = math.floor(now() / 1000)
   local hashes, stored, wanted, changed = {}, {}, {}, {}
-  local empty = call('EXISTS', LEDGER) == 0
 
   local function deadlineOf(member)
     return tonumber(string.match(member, '^%d+', 41))
@@ -28,15 +29,21 @@ if LEDGERED then
 
   -- Must come before anything else is done with keys[first..last].
   function ledger.consult(keys, first, last)
+    local listed = {}
     for i = first, last do
       local key = keys[i]
       if not hashes[key] then
         local hash = redis.sha1hex(key)
         hashes[key] = hash
-        stored[key] = not empty and call('ZRANGE', LEDGER, '[' .. hash, '(' .. hash .. ':', 'BYLEX')[1]
+        stored[key] = hasLedger and call('ZRANGE', LEDGER, '[' .. hash, '(' .. hash .. ':', 'BYLEX')[1]
         if stored[key] then
-          restore(key, stored[key])
+          listed[#listed + 1] = key
         end
+      end
+    end
+    if listed[1] and call('EXISTS', unpack(listed)) < #listed then
+      for _, key in ipairs(listed) do
+        restore(key, stored[key])
       end
     end
   end
@@ -90,7 +97,7 @@ if LEDGERED then
         new[#new + 1] = wanted[key]
       end
     end
-    if added > 0 and not empty then
+    if added > 0 and hasLedger then
       addRunOut(old, 2 * added)
     end
     inChunks('ZREM', old)

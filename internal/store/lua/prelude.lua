@@ -19,7 +19,12 @@ end
 -- half-moved slot, where the keys that it does not name are unsafe.
 local FENCE, GATE, ABSENT, RECEIPTS, SEAL, LEDGER = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 
--- There a task has one key, and runs alone: with no helper keys, and so no lines.
+-- The client's pass, as pass.go writes it. A connection has one only if it leads to the
+-- server on which the client last looked at the roll. SEALED is what the slot's seal must
+-- say for a grant. It is '-' if there may be none, and '' if this protection is off.
+local SEALED, PASS = ARGV[2], ARGV[3]
+
+-- In a half-moved slot a task has one key, and runs alone: with no helper keys, and so no lines.
 local ALONE = #KEYS == 1
 
 -- Where the next task begins.

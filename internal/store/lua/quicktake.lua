@@ -18,10 +18,13 @@ local function hasTicket(placeText)
   return placeText ~= '' and string.byte(placeText) ~= 48 -- '0'
 end
 
-local quickly = not LEDGERED and not ALONE and (SEALED == '' or call('GET', SEAL) == SEALED)
+local quickly = not ALONE and (SEALED == '' or call('GET', SEAL) == SEALED)
 while quickly and ARGV[nextArg] do
   local last = ARGV[nextArg] == '1' and nextKey or nextKey + ARGV[nextArg] - 1
   local value, ms, unfinishedMs, placeText = ARGV[nextArg + 1], ARGV[nextArg + 2], ARGV[nextArg + 3], ARGV[nextArg + 4]
+  if ledger then
+    ledger.consult(KEYS, nextKey, last)
+  end
   local shared = string.find(value, '\n', 1, true)
   if shared or hasTicket(placeText) or contested(nextKey, last) or not writeExclusive(KEYS, nextKey, last, value, ms) then
     break
@@ -30,6 +33,7 @@ while quickly and ARGV[nextArg] do
   nextKey, nextArg = last + 1, nextArg + 5
 end
 if not ARGV[nextArg] then
+  saveLedger()
   saveFence()
   return replies
 end

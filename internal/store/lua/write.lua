@@ -2,8 +2,7 @@
 
 local batchCommand = ARGV[1]
 
--- Writes all of keys[first..last] or none, and reports which.
-local function writeExclusive(keys, first, last, value, ms)
+local function setIfAllFree(keys, first, last, value, ms)
   if first == last then
     return call('SET', keys[first], value, 'NX', 'PX', ms)
   end
@@ -27,4 +26,15 @@ local function writeExclusive(keys, first, last, value, ms)
   end
   batchCommand = 'PSETEX' -- this works where MSETEX did not
   return true
+end
+
+-- Writes all of keys[first..last] or none, and reports which.
+local function writeExclusive(keys, first, last, value, ms)
+  local written = setIfAllFree(keys, first, last, value, ms)
+  if written and ledger then
+    for i = first, last do
+      ledger.keep(keys[i], value, ms)
+    end
+  end
+  return written
 end

@@ -1,4 +1,4 @@
--- Needs: pass tasks fence seal news ledger write shares holders admit keys
+-- Needs: tasks fence seal news ledger write shares holders admit keys
 --
 -- Extends a lease's keys and, if the pass allows it, puts back those that Redis has
 -- forgotten. The reply is {positions of the keys that are lost, how many were put back}.

@@ -1,4 +1,4 @@
--- Needs: pass tasks fence seal ledger shares keys
+-- Needs: tasks fence seal ledger shares keys
 --
 -- Extends the keys that have value's token. The reply lists the positions of the others.
 
