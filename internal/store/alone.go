@@ -50,6 +50,14 @@ func sendAlone[R any](c call, r request[R], parts []Part) ([]R, []error) {
 	return results, errs
 }
 
+// tryAlone sends tasks whose outcomes do not matter.
+func (c call) tryAlone(tasks []transport.Task) {
+	for i, t := range tasks {
+		tasks[i] = c.taskAlone(t)
+	}
+	c.store.conn.Run(c.ctx, c.by, tasks, func(int, transport.Outcome) bool { return true })
+}
+
 func (c call) taskAlone(t transport.Task) transport.Task {
 	t.Alone, t.LeadArgs, t.Caller = true, c.store.leadArgs(), c.caller
 	return t

@@ -63,7 +63,7 @@ func (l *layout) names(slot int) *slotNames {
 		return names
 	}
 	client, gate := l.clientIn(slot, l.clientID), l.gate(slot)
-	keys := []any{l.fence(slot), gate, gate + ".", l.receipts(gate), gate + "/seal", ledgerOf(gate), gate + "/reclaims"}
+	keys := []any{l.fence(slot), gate, gate + ".", l.receipts(gate), gate + "/seal", gate + ledger, gate + "/reclaims"}
 	names := &slotNames{
 		client: client, channel: WakeChannel(l.prefix, client),
 		helperKeys: slices.Clip(keys[:len(keys)-1]), reclaimKeys: keys,
@@ -123,21 +123,28 @@ func (l *layout) gate(slot int) string {
 // receipts names the client's receipts in the slot of gate.
 func (l *layout) receipts(gate string) string { return gate + "=" + l.clientID }
 
-func ledgerOf(gate string) string { return gate + "/ledger" }
+// ledger follows the gate in the name of a slot's ledger.
+const ledger = "/ledger"
 
 // rollKeys are the keys of a script on the roll in slot.
 func (l *layout) rollKeys(slot int) []any {
-	gate := l.gate(slot)
-	return append(l.names(slot).helperKeys, gate+"/era", gate+"/roll", gate+"/terms", gate+"/awaited")
+	keys := append(l.names(slot).helperKeys, l.gate(slot)+"/era")
+	for _, set := range memberSets {
+		keys = append(keys, l.gate(slot)+set)
+	}
+	return keys
 }
+
+// memberSets follow the gate in the names of a roll's sorted sets.
+var memberSets = [...]string{"/roll", "/terms", "/awaited"}
 
 // NewsChannel returns the channel on which all clients under a prefix get their [News].
 // An ACL that allows the wake-up channels allows it too.
 func NewsChannel(prefix string) string { return WakeChannel(prefix, "news") }
 
-// ledgerPart is a slot's ledger, for a task that runs alone.
-func (l *layout) ledgerPart(slot int) Part {
-	return Part{Keys: []string{strings.TrimPrefix(ledgerOf(l.gate(slot)), l.prefix)}, Slot: slot}
+// gatePart is the key named by a slot's gate and suffix, for a task that runs alone.
+func (l *layout) gatePart(slot int, suffix string) Part {
+	return Part{Keys: []string{strings.TrimPrefix(l.gate(slot)+suffix, l.prefix)}, Slot: slot}
 }
 
 // counterPart is a slot's fence counter, for a task that runs alone.

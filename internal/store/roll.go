@@ -47,7 +47,8 @@ func (d *decoder) members(reply any, now int64) (members []Member) {
 // A rollSession is a connection to a roll's primary.
 type rollSession struct {
 	*transport.Session
-	keys []any // as lua/era.lua lists them
+	keys  []any // as lua/era.lua lists them
+	spare bool  // they are not in the roll's own slot
 }
 
 // atRoll calls talk with a connection to h's roll. That may be in another slot for now.
@@ -60,10 +61,10 @@ func (s *Store) atRoll(ctx context.Context, h Home, talk func(rollSession) error
 	if first, _ := s.homeOn(ctx, primary, 0); first != h {
 		return ErrNotHome
 	}
-	for range 1 + spareHomes {
+	for try := range 1 + spareHomes {
 		l := s.layout.Load()
 		err := s.conn.Converse(ctx, l.keyAt(h), func(session *transport.Session) error {
-			return talk(rollSession{session, l.rollKeys(l.slotAt(h))})
+			return talk(rollSession{session, l.rollKeys(l.slotAt(h)), try > 0 && s.conn.Clustered()})
 		})
 		switch {
 		case err == nil:

@@ -13,7 +13,7 @@ func (c call) unlist(value Value, p Part) {
 	tasks := make([]transport.Task, len(p.Keys))
 	for i, key := range p.Keys {
 		lock := l.prefix + key
-		tasks[i] = c.taskAlone(newTask(unlistScript, l.ledgerPart(l.slotOf(lock)), lock, value.Token()))
+		tasks[i] = newTask(unlistScript, l.gatePart(l.slotOf(lock), ledger), lock, value.Token())
 	}
-	c.store.conn.Run(c.ctx, c.by, tasks, func(int, transport.Outcome) bool { return true })
+	c.tryAlone(tasks)
 }

@@ -19,6 +19,8 @@ const (
 	// joinWait bounds how long a join waits for replicas.
 	joinWait = 100 * time.Millisecond
 
+	mostOutlived = 8
+
 	unknown = "-" // as lua/era.lua has it
 )
 
@@ -54,8 +56,9 @@ type Roll struct {
 	primary               transport.Primary
 	identity              transport.Identity
 	probeKey              string
-	checked, heard, fence int64 // as lua/seal.lua describes them
-	noReplica             bool  // a WAIT has found none, and INFO cannot say
+	checked, heard, fence int64    // as lua/seal.lua describes them
+	outlived              []string // the markers of the last few eras before it, as this client saw them
+	noReplica             bool     // a WAIT has found none, and INFO cannot say
 }
 
 // SameEra also tells apart eras of two servers.
@@ -70,17 +73,23 @@ type Recovery struct {
 // Visit renews a client's place on a roll. It opens a recovery if it finds no roll, or one
 // that was written on another server. It also subscribes the guard to the [News].
 func (s *Store) Visit(ctx context.Context, h Home, r VisitRequest) (roll Roll, err error) {
+	var spare bool
 	err = s.atRoll(ctx, h, func(session rollSession) (err error) {
+		spare = session.spare
 		v := visit{VisitRequest: r, rollSession: session, believed: r.Last.identity}
 		if roll, err = v.untilProven(); err != nil {
 			return err
 		}
-		if !roll.SameEra(r.Last) {
+		if roll.outlived = r.Last.outlived; !roll.SameEra(r.Last) {
+			roll.outlived = append([]string{r.Last.identity.Marker}, roll.outlived[:min(len(roll.outlived), mostOutlived-1)]...)
 			session.DoubtOlder()
 		}
 		v.awaitReplicas(&roll)
 		return nil
 	})
+	if moving := errors.Is(err, ErrHalfMoved) || errors.Is(err, ErrNotHome) || errorCode(err) == "MOVED"; r.Term == 0 && (spare || moving) {
+		s.call(ctx, time.Time{}).strike(h, r.Name)
+	}
 	if err != nil {
 		return Roll{}, err
 	}
@@ -107,7 +116,7 @@ func (v *visit) untilProven() (Roll, error) {
 		if err != nil {
 			return Roll{}, err
 		}
-		if roll.Era != 0 && v.Proves(roll.identity) && (v.Thorough || roll.SameEra(v.Last)) {
+		if roll.Era != 0 && v.trusts(roll.identity) && (v.Thorough || roll.SameEra(v.Last)) {
 			return roll, nil
 		}
 		v.believed, v.Thorough = roll.identity, true
@@ -116,9 +125,15 @@ func (v *visit) untilProven() (Roll, error) {
 				return Roll{}, err
 			}
 		}
-		v.doubts = !v.Proves(v.believed)
+		v.doubts = !v.trusts(v.believed)
 	}
 	return Roll{}, errors.New("the server's identity keeps changing: does one address lead to several?")
+}
+
+// trusts is false of an era that has been outlived. A primary that was frozen while another
+// served may be promoted again, and has then missed all that, though it is the same server.
+func (v *visit) trusts(id transport.Identity) bool {
+	return v.Proves(id) && !slices.Contains(v.Last.outlived, id.Marker)
 }
 
 // send runs the script once. If the visit is thorough, it also returns the marker that it has looked for.

@@ -2,6 +2,7 @@ package forgetting_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -123,5 +124,28 @@ func moveSlot(t *testing.T, cluster *redisserver.Cluster, from, to *redisserver.
 				return r.Start <= slot && slot <= r.End && r.Nodes[0].ID == id
 			})
 		})
+	})
+}
+
+func TestLeasesSurviveAFailbackToAPrimaryThatMissedThem(t *testing.T) {
+	eachUser(t, func(t *testing.T, s *site) {
+		set := s.behindOneAddress(t)
+		h := s.newHolder(t)
+		set.Primary.Freeze()
+		s.promote(t, set.Replicas[0])
+		testredis.Eventually(t, 2*Soon, "the holder has moved, so that no take waits on the old primary", func() bool {
+			return set.Replicas[0].Admin().Exists(t.Context(), gate+"/awaited").Val() == 1
+		})
+		h.take(t)
+		set.Replicas[0].Kill()
+		set.Primary.Thaw()
+		s.address.Store(set.Primary)
+
+		testredis.Eventually(t, 2*Soon, "the key is put back", func() bool {
+			return strings.HasPrefix(set.Primary.Admin().Get(t.Context(), Prefix+"k").Val(), h.leases[0].Token())
+		})
+		newcomer, _ := s.client(t)
+		h.wantKept(t, newcomer)
+		h.wantReleased(t, newcomer)
 	})
 }

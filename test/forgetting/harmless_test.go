@@ -42,6 +42,9 @@ func TestEventsThatLoseNoDataLoseNoLease(t *testing.T) {
 	})
 }
 
+// firstHome is the slot that has a roll on whichever primary it is.
+const firstHome = 7919
+
 // rollSlot returns the slot in which primary has its roll.
 func rollSlot(t *testing.T, cluster *redisserver.Cluster, primary *redisserver.Node) int {
 	t.Helper()
@@ -72,6 +75,25 @@ func TestLeasesAreProtectedWhileTheirRollMoves(t *testing.T) {
 		h.wantKept(t, newcomer)
 	}
 	h.wantReleased(t, h.Client)
+}
+
+func TestClientThatClosesWhileItsRollMovesHoldsUpNobody(t *testing.T) {
+	t.Parallel()
+	s, cluster := testredis.NewCluster(t, 0)
+	for _, prefix := range []string{Prefix, "{jobs}:"} {
+		s.Prepare(t, prefix)
+		slot := cluster.SlotOf(prefix)
+		if prefix == Prefix {
+			slot = firstHome
+		}
+		leaver := NewClient(t, s, lease.WithPrefix(prefix))
+		Must(t, leaver.Do(t.Context(), Numbered("row:", 20), Nothing))
+		owner := slices.IndexFunc(cluster.Primaries(), func(n *redisserver.Node) bool { return n.Admin().ClusterCountKeysInSlot(t.Context(), slot).Val() > 0 })
+		Must(t, cluster.BeginMove(slot, otherPrimary(cluster, cluster.Primaries()[owner])))
+		Must(t, leaver.Close())
+		Must(t, cluster.FinishMove(slot))
+		Must(t, NewClient(t, s, lease.WithPrefix(prefix)).Do(t.Context(), Numbered("row:", 20), Nothing, lease.WithWait(3*Soon)))
+	}
 }
 
 func TestKeyThatIsFreedInAHalfMovedSlotLeavesTheLedger(t *testing.T) {
