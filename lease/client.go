@@ -42,6 +42,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	}
 	c := newClient(server, s)
 	if s.restartGrace > 0 {
+		c.core.recent = &recentReleases{}
 		c.core.member = recovery.New(server, newHoldings(c.core, &c.calls), s.defaults.owner, s.restartGrace)
 	}
 	return c, nil

@@ -16,6 +16,7 @@ type core struct {
 	lobby    *lobby
 	report   *reporter
 	pending  *pending
+	recent   *recentReleases // nil if leases are not protected
 	releases mailbox.Mailbox // of leases whose context has ended
 }
 

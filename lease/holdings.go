@@ -32,6 +32,16 @@ func (h *holdings) Any() bool {
 	return count > 0
 }
 
+// RepeatReleases tries each once, since a failure costs only time.
+func (h *holdings) RepeatReleases() {
+	c := h.core
+	for _, past := range c.recent.stillMatter() {
+		c.releases.Post(func() {
+			c.server.Release(c.pending.closing, past.runsOut, store.ReleaseRequest{Value: past.value}, past.parts)
+		})
+	}
+}
+
 func (h *holdings) Reclaim(ctx context.Context, home store.Home) error {
 	var parts []store.Reclamation
 	var reclaims []reclaim

@@ -135,6 +135,9 @@ func (l *Lease) free(parts []store.Part) (gone string, err error) {
 	r := newResender(c.pending, l.releaseUnder(receipt), parts, l.settings.ttl)
 	r.try(context.WithoutCancel(l.caller))
 	if gone = r.gone; r.confirmed() {
+		if l.settings.minHold == 0 {
+			c.recent.add(l.value, parts, l.settings.ttl)
+		}
 		return gone, nil
 	}
 	err = unavailable(r.err)

@@ -163,3 +163,16 @@ func TestLeastKeyOfAStagedBatchIsReleasedThoughAnotherPartIsSilent(t *testing.T)
 		r.Error("a's release was not sent")
 	})
 }
+
+func TestOnlyTheLatestReleasesAreRemembered(t *testing.T) {
+	var recent recentReleases
+	batch := func(keys int) []store.Part { return []store.Part{{Keys: make([]string, keys)}} }
+	recent.add("oldest", batch(2), time.Hour)
+	recent.add("run out", batch(1), 0)
+	recent.add("large", batch(recentKeys-2), time.Hour)
+	recent.add("too large", batch(recentKeys+1), time.Hour)
+	recent.add("newest", batch(1), time.Hour)
+	if got := recent.stillMatter(); len(got) != 2 || got[0].value != "large" || got[1].value != "newest" {
+		t.Errorf("it remembers %d releases, want the large one and the newest", len(got))
+	}
+}

@@ -73,10 +73,11 @@ func look(ctx context.Context, by time.Time, s server, value store.Value, keys [
 // staged reports whether a batch is so large, or over so many slots, that it wins
 // its first part before it sends the rest, and frees that part last. So rivals for
 // the same keys meet at once.
-func staged(parts []store.Part) bool {
-	keys := 0
+func staged(parts []store.Part) bool { return keysIn(parts) > 4*store.PartKeys || len(parts) > 256 }
+
+func keysIn(parts []store.Part) (keys int) {
 	for _, part := range parts {
 		keys += len(part.Keys)
 	}
-	return keys > 4*store.PartKeys || len(parts) > 256
+	return keys
 }

@@ -16,6 +16,8 @@ type Leases interface {
 	// Reclaim sends every lease's keys on h's primary to [store.Store.Reclaim], and ends
 	// those that are lost. After an error it is called again.
 	Reclaim(ctx context.Context, h store.Home) error
+	// RepeatReleases frees again, in the background, the keys that were freed last.
+	RepeatReleases()
 	// Broken says that a lease, which may be another client's, has lost a key.
 	Broken(store.Tenure)
 	RecoveryBegan()

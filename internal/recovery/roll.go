@@ -178,6 +178,7 @@ func (r *roll) beginReclaiming() {
 			r.givePass()
 			r.announce()
 			r.poked.raise() // to answer
+			m.leases.RepeatReleases()
 		}
 	})
 }

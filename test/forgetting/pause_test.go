@@ -25,6 +25,19 @@ func TestGrantsResumeSoonIfEveryClientIsAlive(t *testing.T) {
 	})
 }
 
+func TestKeyWhoseReleaseWasForgottenIsFreedAgain(t *testing.T) {
+	eachWorld(t, func(w *world) {
+		p := w.start()
+		whole, part := w.hold(p, Keys("k"), lease.Shared()), w.hold(p, Keys("{lease:k}freed", "{lease:k}kept"))
+		w.node.StallReplica(time.Hour)
+		Must(w, errors.Join(whole.Release(), part.ReleaseKeys("{lease:k}freed")))
+		w.failOver()
+		w.wantGrantAfter("k", 0, resumption)
+		Must(w, w.try(p, "{lease:k}freed"))
+		Must(w, part.Release())
+	})
+}
+
 func TestNewPrefixWaitsOnlyOnce(t *testing.T) {
 	eachWorld(t, func(w *world) {
 		w.wantGrantAfter("k", shortest, 2*time.Second, lease.WithPrefix("new:"), lease.NoWait(), lease.WithTTL(100*time.Millisecond))
