@@ -180,6 +180,21 @@ func grantUnderWay(w *world) {
 	})
 }
 
+// formerHolder has a node lose a key's release and its next grant, so that it shows the holder before.
+// That one's client may be slow to repeat its release.
+func formerHolder(w *world) {
+	const ttl = 15 * time.Second
+	keys, seats := w.keys(w.dice.between(1, 2)), w.addSeats(2)
+	w.spawn(0, func(r dice) {
+		seats[0].call(request{verb: do, keys: keys, permits: pick(r, 0, 0, 2), ttl: ttl, hold: time.Second})
+	})
+	w.spawn(300*ms, func(dice) { seats[1].call(request{verb: do, keys: keys, ttl: ttl, hold: 5 * time.Second}) })
+	w.spawn(700*ms, func(r dice) {
+		w.failOver(w.nodeOf(keys[0]), failover{lag: 700 * ms, down: ms})
+		seats[0].process.Load().pause(r.duration(0, time.Second))
+	})
+}
+
 // evictions keeps some node full, on and off.
 func evictions(w *world) {
 	w.meanwhile(func(r dice) {

@@ -60,6 +60,7 @@ var scenarios = []scenario{
 	{"awaited", 8, awaitedHolder},
 	{"removed", 12, removedThenForgotten},
 	{"underway", 10, grantUnderWay},
+	{"former", 4, formerHolder},
 	{"evict", 10, func(w *world) { sharedMix(w); evictions(w) }},
 	{"evict-forget", 8, func(w *world) { holdThrough(w, w.dice.between(0, 2)); evictions(w) }},
 	{"slow-forget", 5, func(w *world) { holdThrough(w, w.dice.between(1, 2)) }},

@@ -249,7 +249,7 @@ var variants = []variant{
 		file: lua + "verbs/reclaim.lua", old: "if granted < fence then", new: "if true then",
 	},
 	{
-		name: "a reclaim replaces no older holder", scenarios: "underway", rule: "renewed until done", seed: 12,
+		name: "a reclaim replaces no older holder", scenarios: "former", rule: "renewed until done", seed: 0,
 		file: lua + "verbs/reclaim.lua", old: " or displace(i, fence) and write(KEYS, i, i, value, ms)", new: "",
 	},
 	{

@@ -144,10 +144,8 @@ func (w *world) prepare() {
 	}
 	rdb := redis.NewUniversalClient(w.net.Link().Options())
 	defer rdb.Close()
-	for range 2 { // the second visit adds the replication ID
-		if err := newserver.Prepare(w.ctx, rdb, prefix); err != nil {
-			panic(err)
-		}
+	if err := newserver.Prepare(w.ctx, rdb, prefix); err != nil {
+		panic(err)
 	}
 	w.start, w.recoveries = time.Now(), nil
 }
