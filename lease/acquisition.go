@@ -158,7 +158,7 @@ func (a *acquisition) attemptAfterRecovery(ctx context.Context, t line.Turn) (*g
 		select {
 		case <-pause.Over:
 		case <-overdue:
-			return nil, pause.Latest()
+			return nil, &store.Failure{Err: pause.Latest(), Effect: store.NotRun}
 		case <-ctx.Done():
 			a.holders, a.failure = nil, pause.Latest()
 			return nil, errInterrupted

@@ -32,12 +32,12 @@ func (h *holdings) Any() bool {
 	return count > 0
 }
 
-// RepeatReleases tries each once, since a failure costs only time.
+// RepeatReleases tries each once, and briefly, so as to hold up no other release.
 func (h *holdings) RepeatReleases() {
-	c := h.core
+	c, by := h.core, time.Now().Add(time.Second)
 	for _, past := range c.recent.stillMatter() {
 		c.releases.Post(func() {
-			c.server.Release(c.pending.closing, past.runsOut, store.ReleaseRequest{Value: past.value}, past.parts)
+			c.server.Release(c.pending.closing, by, store.ReleaseRequest{Value: past.value}, past.parts)
 		})
 	}
 }

@@ -64,7 +64,7 @@ func (m *Member) inquire(ctx context.Context, key string, grants bool, begun map
 		return inquiry{}, store.ErrClosed
 	}
 	q := inquiry{roll: r, serial: r.sent + 1}
-	if grants && r.err == nil && r.seen.Recovery != nil {
+	if grants && r.err == nil && !r.silent && r.seen.Recovery != nil {
 		q.serial = r.ended // it will hear of the end anyway
 	} else {
 		r.poked.raise()

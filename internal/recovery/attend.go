@@ -48,6 +48,7 @@ func (r *roll) visitUntilAnswered() *visit {
 				later[0].cancel()
 				later = slices.Delete(later, 0, 1)
 			}
+			r.noteSilence()
 			m.store.Doubt(r.home)
 			v, _ := r.send(ctx, ended)
 			later = append(later, v)

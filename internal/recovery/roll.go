@@ -21,6 +21,7 @@ type roll struct {
 	retired     bool
 	sent, ended int           // serials of the latest visits
 	err         error         // of the latest to end
+	silent      bool          // the visit under way is late
 	changed     chan struct{} // closed, and replaced, at each change
 
 	seen        store.Roll    // by the last visit that succeeded
@@ -76,6 +77,7 @@ func (r *roll) takeIn(v *visit) (pause time.Duration, more bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	defer r.announce()
+	r.silent = false
 	if r.err = v.err; v.err != nil {
 		r.ended = r.sent
 		r.releaseWaiters()
@@ -95,6 +97,14 @@ func (r *roll) takeIn(v *visit) (pause time.Duration, more bool) {
 		return min(beat, r.seen.Recovery.Least+time.Millisecond), true
 	}
 	return beat, true
+}
+
+// noteSilence has those who wait for a recovery try again, since that may have become an outage.
+func (r *roll) noteSilence() {
+	r.member.mu.Lock()
+	defer r.member.mu.Unlock()
+	r.silent = true
+	r.releaseWaiters()
 }
 
 func (r *roll) noteFound(v *visit) {

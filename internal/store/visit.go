@@ -182,6 +182,7 @@ func (v *visit) args(offered string) []any {
 	args := []any{
 		v.Name, millis(v.Term), answered, v.Fence, vouched, cmp.Or(v.ReplID(), unknown),
 		cmp.Or(v.believed.Marker, unknown), offered, millis(v.Shortest), millis(v.Grace), v.Thorough,
+		v.doubts && v.Proves(v.believed),
 	}
 	for _, m := range v.Known {
 		args = append(args, millis(m.Left), m.Name)

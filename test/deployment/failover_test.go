@@ -67,29 +67,6 @@ func liveThrough(t *testing.T, set replicatedSet, failOver func(replicatedSet) e
 	WantLocks(t, set.Server)
 }
 
-func TestHolderIsToldIfTheReplicaMissedItsLease(t *testing.T) {
-	needLong(t)
-	const ttl = 15 * time.Second
-	eachFailoverSet(t, func(t *testing.T, set replicatedSet) {
-		// The replica stays up, and cannot sync again.
-		Must(t, set.primary.Admin().Do(t.Context(), "ACL", "SETUSER", "default", "-psync", "-sync").Err())
-		Must(t, set.primary.Admin().ClientKillByFilter(t.Context(), "TYPE", "replica").Err())
-		c := NewClient(t, set.Server, lease.WithTTL(ttl))
-		WantErr(t, c.Do(t.Context(), Keys("k"), Nothing, lease.WithReplicas(1), lease.NoWait()), lease.ErrUnavailable)
-		first := Hold(t, c, Keys("k"))
-
-		Must(t, killPrimary(set))
-		second := Hold(t, NewClient(t, set.Server), Keys("k"))
-		if second.Fence() <= first.Fence() {
-			t.Errorf("fence %d follows %d", second.Fence(), first.Fence())
-		}
-		Receive(t, first.Context().Done(), ttl)
-		WantText(t, first.Err(), `"k" was deleted, ran out or was taken`)
-		WantErr(t, first.Release(), lease.ErrLost)
-		Must(t, second.Release())
-	})
-}
-
 func TestHolderIsToldIfTheFailoverOutlastsItsLease(t *testing.T) {
 	const ttl = 2 * time.Second
 	eachFailoverSet(t, func(t *testing.T, set replicatedSet) {

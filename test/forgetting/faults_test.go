@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -147,5 +148,26 @@ func TestLeasesSurviveAFailbackToAPrimaryThatMissedThem(t *testing.T) {
 		newcomer, _ := s.client(t)
 		h.wantKept(t, newcomer)
 		h.wantReleased(t, newcomer)
+	})
+}
+
+func TestLeaseThatRanOutOnAFrozenPrimarySurvivesItsReturn(t *testing.T) {
+	eachUser(t, func(t *testing.T, s *site) {
+		const ttl = 6 * time.Second
+		set := s.behindOneAddress(t)
+		c, _ := s.client(t, lease.WithTTL(ttl))
+		l := Hold(t, c, Keys("k"))
+		Must(t, c.Do(t.Context(), Keys("later"), Nothing)) // so the counter is past the lease's fence
+		Must(t, set.WaitReady())
+		set.Primary.Freeze()
+		s.promote(t, set.Replicas[0])
+		for runsOut := time.Now().Add(ttl); time.Now().Before(runsOut); {
+			WantRenewal(t, l, ttl)
+		}
+		set.Replicas[0].Kill()
+		set.Primary.Thaw()
+		s.address.Store(set.Primary)
+		WantRenewal(t, l, ttl)
+		Must(t, l.Release())
 	})
 }

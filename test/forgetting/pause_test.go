@@ -110,6 +110,21 @@ func TestErrorSaysWhoIsAwaited(t *testing.T) {
 	})
 }
 
+func TestRecoveryThatBecomesAnOutageEndsTheWait(t *testing.T) {
+	eachWorld(t, func(w *world) {
+		const ttl = 3 * time.Second
+		dead := w.start()
+		w.hold(dead, Keys("k"))
+		dead.Kill()
+		w.failOver()
+		p := w.start(lease.WithTTL(ttl))
+		result := Async(func() error { return p.Do(w.Context(), Keys("k"), Nothing) })
+		time.Sleep(5 * time.Second)
+		defer p.Inject(silence)()
+		WantErr(w, Receive(w, result, ttl+time.Second), lease.ErrUnavailable)
+	})
+}
+
 func TestIdleOrClosedClientHoldsUpNobody(t *testing.T) {
 	eachWorld(t, func(w *world) {
 		closed, idle, busy := w.start(), w.start(), w.start()

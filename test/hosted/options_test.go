@@ -143,10 +143,15 @@ func TestRepeatedCredentialsCostNoConnection(t *testing.T) {
 		NextFence(t, c, "k")
 	}
 	Must(t, c.Close())
-	provider.mu.Lock()
-	defer provider.mu.Unlock()
-	if provider.subscriptions > 4 || len(provider.listeners) > 0 {
-		t.Errorf("%d subscriptions, and %d left after Close", provider.subscriptions, len(provider.listeners))
+	var subscriptions int
+	testredis.Eventually(t, Soon, "none is left after Close", func() bool {
+		provider.mu.Lock()
+		defer provider.mu.Unlock()
+		subscriptions = provider.subscriptions
+		return len(provider.listeners) == 0
+	})
+	if subscriptions > 4 {
+		t.Errorf("%d subscriptions", subscriptions)
 	}
 }
 

@@ -214,7 +214,7 @@ var variants = []variant{
 	},
 	{
 		name: "dead members stay on the roll", scenarios: "dead", rule: "records stay small", seed: 0,
-		file: lua + "verbs/visit.lua", old: "elseif thorough then\n  sweep()\n", new: "",
+		file: lua + "verbs/visit.lua", old: "any other\n  sweep()\n", new: "\n",
 	},
 	{
 		name: "a take needs no pass", scenarios: "forget", rule: "no grant before the reclaims", seed: 0,

@@ -1,6 +1,7 @@
 package redisserver_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,9 +23,10 @@ func must(t *testing.T, err error) {
 
 func expectKeys(t *testing.T, n *redisserver.Node, want int64) {
 	t.Helper()
-	got, err := n.Admin().DBSize(t.Context()).Result()
+	keys, err := n.Admin().Keys(t.Context(), "*").Result()
 	must(t, err)
-	if got != want {
+	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.HasPrefix(key, "lease:") }) // testredis has prepared it
+	if got := int64(len(keys)); got != want {
 		t.Fatalf("%s has %d keys, want %d", n.Addr(), got, want)
 	}
 }

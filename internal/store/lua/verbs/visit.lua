@@ -9,11 +9,13 @@ local vouched, replid = ARGV[5], ARGV[6] -- the marker of an era whose server th
 local doubted, offered = ARGV[7], ARGV[8] -- to replace the era of the first marker by one of the second
 local least, most = tonumber(ARGV[9]), tonumber(ARGV[10])
 local thorough = ARGV[11] == '1' -- most visits are not, and do less
-local FIRST_KNOWN = 12 -- from here on, other members as the client last saw them: a term, and a name
+local outlived = ARGV[12] == '1' -- the client has seen the doubted era replaced
+local FIRST_KNOWN = 13 -- from here on, other members as the client last saw them: a term, and a name
 
 local MOST_LISTED, MOST_SWEPT = '16', '32'
 local STAYS_FOR = 10000 -- after its leases have run out, since it may still have a pass, or a place in line
 local STALE_AFTER = 60000 -- a replica can miss that much
+local SAME_VISIT = 200000 -- microseconds within which the time of a visit is not worth a write
 local millis = math.floor(now() / 1000)
 
 local function strike(member)
@@ -35,6 +37,9 @@ local function open(old)
     state.era, state.fence = math.max(now(), old.era + 1), old.fence
     state.previous = old.opened == 0 and old.era or old.previous
     state.heard = math.min(old.opened == 0 and old.visited or old.heard, now()) -- the clock may be behind
+  end
+  if outlived then -- visits that waited for it to thaw say nothing of what it has missed
+    state.heard = 1
   end
   call('DEL', AWAITED)
   for _, member in ipairs(call('ZRANGE', ROLL, digits(millis - STALE_AFTER), '+inf', 'BYSCORE')) do
@@ -83,6 +88,7 @@ if opens then
 elseif not stored[2] then
   call('SET', SEAL, 'staked ' .. digits(now()))
 end
+local unchanged = not thorough and state.opened == 0 and fence <= state.fence and math.abs(now() - state.visited) < SAME_VISIT
 state.visited, state.fence = now(), math.max(state.fence, fence)
 if state.replid == '-' then
   state.replid = replid
@@ -100,10 +106,12 @@ if state.opened > 0 then
   state.least = math.min(math.max(state.least, least), state.most)
   answer(state)
   closeIfDue(state)
-elseif thorough then
+elseif thorough and (doubted == marker or doubted == '-') then -- the client may yet doubt any other
   sweep()
 end
-writeEra(state)
+if not unchanged then
+  writeEra(state)
+end
 
 local others = call('ZRANGE', ROLL, digits(millis), '+inf', 'BYSCORE', 'LIMIT', '0', MOST_LISTED, 'WITHSCORES')
 local recovery = state.opened > 0 and {elapsedIn(state), state.least, stillAwaited(state, MOST_LISTED)} or nil
