@@ -23,6 +23,7 @@ local FENCE, GATE, ABSENT, RECEIPTS, SEAL, LEDGER = KEYS[1], KEYS[2], KEYS[3], K
 -- server on which the client last looked at the roll. SEALED is what the slot's seal must
 -- say for a grant. It is '-' if there may be none, and '' if this protection is off.
 local SEALED, PASS = ARGV[2], ARGV[3]
+local granting -- whether the seal allows grants; nil until that is known
 
 -- In a half-moved slot a task has one key, and runs alone: with no helper keys, and so no lines.
 local ALONE = #KEYS == 1

@@ -18,8 +18,10 @@ local function hasTicket(placeText)
   return placeText ~= '' and string.byte(placeText) ~= 48 -- '0'
 end
 
-local quickly = not ALONE and (SEALED == '' or call('GET', SEAL) == SEALED)
-while quickly and ARGV[nextArg] do
+if not ALONE and (SEALED == '' or call('GET', SEAL) == SEALED) then
+  granting = true
+end
+while granting and ARGV[nextArg] do
   local last = ARGV[nextArg] == '1' and nextKey or nextKey + ARGV[nextArg] - 1
   local value, ms, unfinishedMs, placeText = ARGV[nextArg + 1], ARGV[nextArg + 2], ARGV[nextArg + 3], ARGV[nextArg + 4]
   if ledger then

@@ -34,7 +34,6 @@ local function intact()
 end
 
 -- The first grant of an era seals the slot, which ends all reclaiming there.
-local granting
 local function mayGrant()
   if granting == nil then
     granting = SEALED == '' or ALONE or call('GET', SEAL) == SEALED
