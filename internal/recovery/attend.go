@@ -14,12 +14,14 @@ const mostVisits = 4
 
 // attend visits the roll until that has moved, or the Member closes.
 func (r *roll) attend() {
-	for pause, more := time.Duration(0), true; more; more = more && r.poked.wait(r.member.ctx, pause) {
+	for {
 		v := r.visitUntilAnswered()
 		if v == nil || errors.Is(v.err, store.ErrNotHome) {
 			return
 		}
-		pause, more = r.takeIn(v)
+		if pause, more := r.takeIn(v); !more || !r.poked.wait(r.member.ctx, pause) {
+			return
+		}
 	}
 }
 

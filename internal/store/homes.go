@@ -34,15 +34,19 @@ func (l *layout) keyAt(h Home) string { return l.counterPart(l.slotAt(h)).Keys[0
 // HasSeveralRolls reports whether the keys can be on several primaries.
 func (s *Store) HasSeveralRolls() bool { return s.conn.Clustered() && s.layout.Load().sharded }
 
-// homes yields each place in the order from h on, with its primary. It skips those whose shard is down.
-func (s *Store) homes(ctx context.Context, h Home) iter.Seq2[Home, transport.Primary] {
+// homes yields each place in the order from h on whose primary is wanted. It skips those whose shard is down.
+func (s *Store) homes(ctx context.Context, h Home, wanted func(transport.Primary) bool) iter.Seq2[Home, transport.Primary] {
 	return func(yield func(Home, transport.Primary) bool) {
 		l, end := s.layout.Load(), Home(1)
 		if s.HasSeveralRolls() {
 			end = transport.SlotCount
 		}
 		for ; h < end && ctx.Err() == nil; h++ {
-			if primary, err := s.conn.PrimaryOf(ctx, l.keyAt(h)); err == nil && !yield(h, primary) {
+			key := l.keyAt(h)
+			if route, err := s.conn.RouteOf(ctx, key); err != nil || !wanted(route) {
+				continue
+			}
+			if primary, err := s.conn.PrimaryOf(ctx, key); err == nil && wanted(primary) && !yield(h, primary) {
 				return
 			}
 		}
@@ -51,10 +55,8 @@ func (s *Store) homes(ctx context.Context, h Home) iter.Seq2[Home, transport.Pri
 
 // homeOn returns the first place from h on that is on primary.
 func (s *Store) homeOn(ctx context.Context, primary transport.Primary, h Home) (Home, bool) {
-	for home, other := range s.homes(ctx, h) {
-		if other == primary {
-			return home, true
-		}
+	for home := range s.homes(ctx, h, func(other transport.Primary) bool { return other == primary }) {
+		return home, true
 	}
 	return 0, false
 }
@@ -82,11 +84,9 @@ func (s *Store) Homes(ctx context.Context) (homes []Home, err error) {
 		return nil, apartFromContexts(Classify(err))
 	}
 	found := map[transport.Primary]bool{}
-	for home, primary := range s.homes(ctx, 0) {
-		if !found[primary] {
-			found[primary] = true
-			homes = append(homes, home)
-		}
+	for home, primary := range s.homes(ctx, 0, func(p transport.Primary) bool { return !found[p] }) {
+		found[primary] = true
+		homes = append(homes, home)
 		if len(homes) == primaries {
 			break
 		}

@@ -2,13 +2,26 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
 
+var errNoOwner = errors.New("the cluster names no primary for the key's slot")
+
 // PrimaryOf returns the primary that has key. It blocks only until there is a slot map.
 func (c *Conn) PrimaryOf(ctx context.Context, key string) (Primary, error) {
+	primary, err := c.RouteOf(ctx, key)
+	if rdb, clustered := c.rdb.(*redis.ClusterClient); err == nil && clustered && !hasOwner(rdb, c.prefix+key) {
+		c.topology.refresh()
+		return Primary{}, NotSent{errNoOwner}
+	}
+	return primary, err
+}
+
+// RouteOf is a quicker PrimaryOf, which may name any primary for a key that has none.
+func (c *Conn) RouteOf(ctx context.Context, key string) (Primary, error) {
 	if !c.topology.loaded() {
 		if _, err := interruptibly(ctx, func() (struct{}, error) { return struct{}{}, c.topology.load() }, nil); err != nil {
 			return Primary{}, NotSent{err}

@@ -62,6 +62,20 @@ func isClosed(client *redis.Client) bool {
 	return errors.Is(beneath.process(ended, redis.NewStatusCmd(ended, "ping")), redis.ErrClosed)
 }
 
+// hasOwner reports whether the slot map has key's slot, which it lacks while that slot's
+// primary has failed on Redis 8. For such a slot go-redis names a primary at random, and a
+// cluster that can declare one failed has at least two others.
+func hasOwner(cluster *redis.ClusterClient, key string) bool {
+	const asks = 32
+	first, err := cluster.MasterForKey(context.Background(), key)
+	for range asks {
+		if again, _ := cluster.MasterForKey(context.Background(), key); again != first {
+			return false
+		}
+	}
+	return err == nil
+}
+
 // beneathHooks, as the last hook, is handed the client's own way to send a command.
 type beneathHooks struct {
 	idleHook

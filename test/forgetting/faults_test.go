@@ -121,7 +121,8 @@ func moveSlot(t *testing.T, cluster *redisserver.Cluster, from, to *redisserver.
 	}
 	testredis.Eventually(t, 2*Soon, "every node knows of the move", func() bool {
 		return !slices.ContainsFunc(cluster.Nodes(), func(node *redisserver.Node) bool {
-			return !slices.ContainsFunc(node.Admin().ClusterSlots(t.Context()).Val(), func(r redis.ClusterSlot) bool {
+			ranges := node.Admin().ClusterSlots(t.Context()).Val() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
+			return !slices.ContainsFunc(ranges, func(r redis.ClusterSlot) bool {
 				return r.Start <= slot && slot <= r.End && r.Nodes[0].ID == id
 			})
 		})

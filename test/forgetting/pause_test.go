@@ -227,7 +227,7 @@ func TestRollAndLedgerStaySmall(t *testing.T) {
 			l := Hold(w, p.Client, Keys(key))
 			if i%2 == 0 {
 				p.Kill()
-				go p.Close() //nolint:errcheck // it only ends the goroutines of a dead process
+				go p.Close() // it only ends the goroutines of a dead process
 			} else {
 				Must(w, errors.Join(l.Release(), p.Close()))
 			}
