@@ -10,6 +10,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/leasehold/leasehold/internal/testkit/redisserver"
+	"github.com/leasehold/leasehold/internal/testkit/steps"
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
 )
 
@@ -144,12 +146,18 @@ func TestReplicasAreCountedAndRequired(t *testing.T) {
 func TestDoctorNamesADeadShardAndChecksTheOthers(t *testing.T) {
 	t.Parallel()
 	s, cluster := testredis.NewCluster(t, 0)
-	dead := cluster.Primaries()[2]
+	alive, dead := cluster.Primaries()[:2], cluster.Primaries()[2]
 	dead.Kill()
 	output := tool(t, s.URL(), "doctor").expect(69, dead.Addr()+"\n  FAIL  connection")
 	if strings.Count(output, "ok    scripts") != 2 {
 		t.Error(output)
 	}
+	tool(t, s.URL(), "status", "--roll").expect(69)
+	testredis.Eventually(t, 3*steps.Soon, "the others know that the shard is dead", func() bool {
+		return !slices.ContainsFunc(alive, func(n *redisserver.Node) bool {
+			return !strings.Contains(n.Admin().ClusterNodes(t.Context()).Val(), "master,fail ")
+		})
+	})
 	tool(t, s.URL(), "status", "--roll").expect(69)
 }
 

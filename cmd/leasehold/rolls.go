@@ -44,7 +44,11 @@ func readRolls(ctx context.Context, rdb redis.UniversalClient, prefix string, ke
 
 func homesOf(ctx context.Context, s *store.Store, keys []string) ([]store.Home, error) {
 	if len(keys) == 0 {
-		return s.Homes(ctx)
+		homes, err := s.Homes(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return homes, s.CheckShards(ctx)
 	}
 	homes := map[store.Home]bool{}
 	for _, part := range s.Split(keys) {

@@ -77,7 +77,7 @@ func (s *Store) HomeOf(ctx context.Context, key string) (Home, error) {
 	return home, nil
 }
 
-// Homes fetches the slot map, and returns the roll of each primary.
+// Homes fetches the slot map, and returns the roll of each primary that is up.
 func (s *Store) Homes(ctx context.Context) (homes []Home, err error) {
 	primaries, err := s.conn.Survey(ctx)
 	if err != nil {
@@ -92,6 +92,16 @@ func (s *Store) Homes(ctx context.Context) (homes []Home, err error) {
 		}
 	}
 	return homes, nil
+}
+
+// CheckShards fails if the slot map has a shard that is down, whose roll Homes leaves out.
+func (s *Store) CheckShards(ctx context.Context) error {
+	for h := Home(0); h < transport.SlotCount && s.HasSeveralRolls(); h++ {
+		if _, err := s.conn.PrimaryOf(ctx, s.layout.Load().keyAt(h)); err != nil {
+			return apartFromContexts(Classify(err))
+		}
+	}
+	return nil
 }
 
 // refreshMap fetches a cluster's slot map, if that is quick.

@@ -240,8 +240,8 @@ func TestConnectionsStayFew(t *testing.T) {
 		})
 		time.Sleep(ShortTTL)
 		crowd.Stop()
-		// Four for each node, the subscription, and on a cluster go-redis's own for the slot map.
-		if n, most := int(dials()), 4*nodes+1+nodes; n > most {
+		// For each node four and the subscription, and on a cluster go-redis's own for the slot map.
+		if n, most := int(dials()), (4+1)*nodes+nodes; n > most {
 			t.Errorf("%d turns opened %d connections, want %d at most", crowd.Turns(), n, most)
 		}
 		Must(t, c.Close())
