@@ -18,14 +18,20 @@ local STALE_AFTER = 60000 -- a replica can miss that much
 local SAME_VISIT = 200000 -- microseconds within which the time of a visit is not worth a write
 local millis = math.floor(now() / 1000)
 
+-- Reports whether member was on the roll.
 local function strike(member)
-  call('ZREM', ROLL, member)
   call('ZREM', TERMS, member)
+  return call('ZREM', ROLL, member) == 1
 end
 
 -- With GT a late visit shortens nothing.
 local function enrol(member, ms)
-  if call('ZADD', ROLL, 'GT', digits(millis + ms), member) == 1 or thorough then
+  local allowed, added = pcall(call, 'ZADD', ROLL, 'GT', digits(millis + ms), member)
+  if not allowed then -- a full server refuses ZADD and SET only as a script's first write
+    call('DEL', ABSENT)
+    added = call('ZADD', ROLL, 'GT', digits(millis + ms), member)
+  end
+  if added == 1 or thorough then
     call('ZADD', TERMS, 'GT', digits(ms), member)
   end
 end
@@ -82,11 +88,8 @@ if not (opens or state and (vouched == marker or replid ~= '-' and replid == sta
   return {0, marker, state and state.replid or '-'}
 end
 
-call('DEL', ABSENT) -- a full server refuses SET only as a script's first write
 if opens then
   state = open(state)
-elseif not stored[2] then
-  call('SET', SEAL, 'staked ' .. digits(now()))
 end
 local unchanged = not thorough and state.opened == 0 and fence <= state.fence and math.abs(now() - state.visited) < SAME_VISIT
 state.visited, state.fence = now(), math.max(state.fence, fence)
@@ -96,9 +99,11 @@ end
 
 if term > 0 then
   enrol(name, term)
-elseif call('ZSCORE', ROLL, name) then
-  strike(name)
+elseif strike(name) then
   spreadNews('left ' .. name)
+end
+if not (opens or stored[2]) then
+  call('SET', SEAL, 'staked ' .. digits(now()))
 end
 
 if state.opened > 0 then
