@@ -3,7 +3,6 @@ package harness
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -34,8 +33,8 @@ func (t *trial) arrive(ctx context.Context) (sample, error) {
 		return sample{}, err
 	}
 	// Failures count as unserved, so a dead server would pass for a heavy load.
-	if err := t.server.admin.Ping(ctx).Err(); err != nil {
-		return sample{}, fmt.Errorf("cannot reach Redis: %w", err)
+	if err := t.server.reach(ctx); err != nil {
+		return sample{}, err
 	}
 	grants := int(loop.grants.Load())
 	p.waits, p.workers = &loop.waits, []*worker{{grants: grants, gaveUp: loop.asked - grants}}
@@ -47,18 +46,25 @@ func (t *trial) arrive(ctx context.Context) (sample, error) {
 
 // run returns once every request has been granted, or has given up.
 func (l *openLoop) run(ctx context.Context) error {
+	start := time.Now()
+	// By then nobody is waiting, so the last holds keep nobody out.
+	end := start.Add(l.Duration).Add(l.Wait)
+	return l.offer(ctx, start, end, l.serve)
+}
+
+// offer calls serve for each request when it is due, with a context that lasts
+// until end. It returns once they all have.
+func (l *openLoop) offer(ctx context.Context, start, end time.Time, serve func(ctx context.Context, locker Locker, r request, due time.Time) error) error {
 	source := l.requests(l.seed)
 	group, running := errgroup.WithContext(ctx)
 	group.SetLimit(maxWorkers)
-	start := time.Now()
-	// By then nobody is waiting, so the last holds keep nobody out.
-	holding, stop := context.WithDeadline(running, start.Add(l.Duration).Add(l.Wait))
+	holding, stop := context.WithDeadline(running, end)
 	defer stop()
 	next := source.next()
 	for ; next.at < l.Duration && pause(holding, time.Until(start.Add(next.at))); next = source.next() {
 		r, locker := next, l.lockers[l.asked%len(l.lockers)]
 		l.asked++
-		if !group.TryGo(func() error { return l.serve(holding, locker, r, start.Add(r.at)) }) {
+		if !group.TryGo(func() error { return serve(holding, locker, r, start.Add(r.at)) }) {
 			l.shed++
 		}
 	}
@@ -70,15 +76,11 @@ func (l *openLoop) run(ctx context.Context) error {
 // serve counts the wait, and its limit, from when the request was due.
 func (l *openLoop) serve(ctx context.Context, locker Locker, r request, due time.Time) error {
 	l.lateness.add(time.Since(due))
-	names := make([]string, len(r.keys))
-	for i, key := range r.keys {
-		names[i] = l.names[key]
-	}
 	waiting, cancel := context.WithDeadline(ctx, due.Add(l.Wait))
 	defer cancel()
 	var entered bool
 	var violation error
-	err := locker.Do(waiting, names, func() {
+	err := locker.Do(waiting, l.namesOf(r.keys), func() {
 		entered = true
 		l.waits.add(time.Since(due))
 		l.grants.Add(1)

@@ -25,11 +25,17 @@ const (
 	fairness        Figure = "fairness"
 	roundTrips      Figure = "round_trips_per_grant"
 	serverCPU       Figure = "server_cpu_seconds_per_grant"
-	leasesLost      Figure = "leases_lost"
+	LeasesLost      Figure = "leases_lost"
 	peakGoroutines  Figure = "goroutines"
 	leaseBytes      Figure = "bytes_per_lease"
 	renewalsPerTrip Figure = "renewals_per_round_trip"
 	renewalCPU      Figure = "server_cpu_seconds_per_renewal"
+	Issued          Figure = "issued_per_second"
+	lateP99         Figure = "start_lateness_p99_seconds"
+	commands        Figure = "commands_per_grant"
+	serverBusy      Figure = "server_cpu_share"
+	bystanderP50    Figure = "bystander_wait_p50_seconds"
+	bystanderWorst  Figure = "bystander_wait_worst_seconds"
 )
 
 // A column says how to show and judge a Figure.
@@ -58,7 +64,7 @@ var columns = []column{
 	{figure: fairness, heading: "fair", format: twoPlaces, moreIsBetter: true, note: "Jain's index of grants per worker; 1 is even"},
 	{figure: roundTrips, heading: "trips", format: number, note: "round trips per grant, summed over connections"},
 	{figure: serverCPU, heading: "cpu", format: seconds, note: "the server's CPU time per grant"},
-	{figure: leasesLost, heading: "lost", format: number},
+	{figure: LeasesLost, heading: "lost", format: number},
 	{figure: peakGoroutines, heading: "goroutines", format: number, note: "the most seen at once, the client's own included"},
 	{figure: leaseBytes, heading: "bytes/lease", format: number, spread: true, note: "heap and stacks, the client's own included"},
 	{figure: renewalsPerTrip, heading: "renewals/trip", format: number, moreIsBetter: true, spread: true},

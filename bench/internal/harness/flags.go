@@ -20,6 +20,8 @@ type config struct {
 	contenders []Contender
 	judged     []retry.Policy // the contenders' policies, if advice was asked for
 	cost       bool           // the contenders are Leasehold with its protection, and without
+	load       bool
+	curves     []Curve // that -load is to measure
 	url        string
 	start      string
 	serverArgs []string
@@ -72,6 +74,7 @@ func (p Program) parseFlags(args []string, help io.Writer) (config, error) {
 		s        shape
 		policies []retry.Policy
 		only     string
+		points   loadFlags
 	)
 	flags := flag.NewFlagSet(p.Name, flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
@@ -99,6 +102,8 @@ func (p Program) parseFlags(args []string, help io.Writer) (config, error) {
 	} else {
 		s.registerTraffic(flags)
 		flags.BoolVar(&c.cost, "cost", false, "measure what the protection against data loss costs, on a server that does not evict and on one that does")
+		flags.BoolVar(&c.load, "load", false, "measure grants a second against arrivals a second, for each kind of call")
+		points.register(flags)
 	}
 
 	err := flags.Parse(args)
@@ -110,6 +115,9 @@ func (p Program) parseFlags(args []string, help io.Writer) (config, error) {
 	}
 	if flags.NArg() > 0 { // not quoted: it may be a URL with a password
 		return c, errors.New("every argument needs a flag, such as -workload or -redis, and a policy needs quotes")
+	}
+	if asked, err := c.planLoad(flags, s, *names, points); asked {
+		return c, errors.Join(err, c.validate())
 	}
 	if c.cost {
 		err := c.planCost(flags, s, *names)
@@ -142,6 +150,7 @@ func printHelp(out io.Writer, flags *flag.FlagSet) {
 		"If you name none they describe your own, with overlap's values for the rest.\n")
 	if flags.Lookup("rate") != nil {
 		fmt.Fprint(out, adviceHelp)
+		printLoadHelp(out)
 	}
 	fmt.Fprint(out, "\nFlags:\n")
 	flags.SetOutput(out)

@@ -53,7 +53,7 @@ func (t *trial) hold(ctx context.Context, before footprint) (sample, error) {
 		return nil
 	})
 	s := sample{values: map[Figure]float64{
-		leasesLost:     float64(lost.Load()),
+		LeasesLost:     float64(lost.Load()),
 		peakGoroutines: float64(max(goroutines-before.goroutines, 0)),
 		leaseBytes:     float64(max(after.bytes-before.bytes, 0)) / float64(t.Keys),
 	}}

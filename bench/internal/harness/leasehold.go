@@ -63,11 +63,11 @@ func (l leaseholdWith) Do(ctx context.Context, keys []string, work func()) error
 	return l.do(ctx, keys, work, l.option)
 }
 
-func (l leasehold) doSome(ctx context.Context, candidates []string, limit int, work func(keys []string)) error {
+func (l leasehold) doSome(ctx context.Context, candidates []string, limit int, work func(keys []string), opts ...lease.Option) error {
 	return busyIsGivingUp(l.client.DoSome(ctx, candidates, limit, func(_ context.Context, held *lease.Lease) error {
 		work(held.Keys())
 		return nil
-	}))
+	}, opts...))
 }
 
 func (l leasehold) Keep(ctx context.Context, key string) (Kept, error) {

@@ -81,6 +81,9 @@ func (c config) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	if c.cost {
 		return c.measureCost(ctx, stdout, stderr)
 	}
+	if c.load {
+		return c.measureLoad(ctx, stdout, stderr)
+	}
 	srv, err := openServer(ctx, c)
 	if err != nil {
 		return err
@@ -88,10 +91,7 @@ func (c config) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	defer func() { err = errors.Join(err, srv.close()) }()
 
 	report := c.newReport(srv)
-	tables := stdout
-	if c.json {
-		tables = stderr
-	}
+	tables := c.tables(stdout, stderr)
 	report.printHeading(tables)
 	if c.judged != nil {
 		least := time.Duration(c.runs*len(c.judged)) * c.workloads[0].Duration
@@ -110,6 +110,19 @@ func (c config) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 		report.Advice = report.Workloads[0].recommend(c.judged)
 		report.Advice.print(tables, c.workloads[0])
 	}
+	return c.printJSON(stdout, report)
+}
+
+// tables returns where the tables go.
+func (c config) tables(stdout, stderr io.Writer) io.Writer {
+	if c.json {
+		return stderr
+	}
+	return stdout
+}
+
+// printJSON prints the report if -json asks for it.
+func (c config) printJSON(stdout io.Writer, report Report) error {
 	if !c.json {
 		return nil
 	}

@@ -159,11 +159,11 @@ func TestRoundTripsAreCountedAndDelayed(t *testing.T) {
 func TestHoldSeesRenewalsAndLosses(t *testing.T) {
 	t.Parallel()
 	figures := measure(t, "-start miniredis -workload hold -keys 50 -ttl 2s -duration 1s")[0].Figures
-	if figures[leasesLost].Median != 0 || figures[renewalsPerTrip].Median == 0 {
+	if figures[LeasesLost].Median != 0 || figures[renewalsPerTrip].Median == 0 {
 		t.Errorf("got %v", figures)
 	}
 	forgetful := Contender{Name: "forgetful", Peer: true, Open: func(Env) (Locker, error) { return losesAll{}, nil }}
-	if lost := measure(t, quick+"-workload hold -keys 50", forgetful)[1].Figures[leasesLost].Median; lost != 50 {
+	if lost := measure(t, quick+"-workload hold -keys 50", forgetful)[1].Figures[LeasesLost].Median; lost != 50 {
 		t.Errorf("%v of 50 losses were seen", lost)
 	}
 }

@@ -15,6 +15,7 @@ type Report struct {
 	HistogramEdges []time.Duration `json:"histogram_edges_ns"`
 	Workloads      []Comparison    `json:"workloads"`
 	Advice         *Recommendation `json:"advice,omitempty"`
+	Curves         []Curve         `json:"curves,omitempty"` // from -load, in place of Workloads
 }
 
 // A Comparison holds every contender's result on one workload.

@@ -10,7 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -63,8 +63,8 @@ func openServer(ctx context.Context, c config) (_ *server, err error) {
 	var start time.Time
 	for range 2 { // the first also connects
 		start = time.Now()
-		if err := s.admin.Ping(ctx).Err(); err != nil {
-			return nil, fmt.Errorf("cannot reach Redis: %w", err)
+		if err := s.reach(ctx); err != nil {
+			return nil, err
 		}
 	}
 	s.ping = time.Since(start) + c.rtt
@@ -174,20 +174,44 @@ func readInfo(ctx context.Context, rdb redis.Cmdable, section string) map[string
 	return fields
 }
 
-// cpu returns the CPU time that all primaries have used, or 0 if one does not say.
-func (s *server) cpu(ctx context.Context) time.Duration {
-	var total atomic.Int64
+// sumInfo adds up fields of INFO over all primaries. It returns 0 if one does not say.
+func (s *server) sumInfo(ctx context.Context, section string, fields ...string) float64 {
+	var mu sync.Mutex
+	var total float64
 	err := s.forEachPrimary(ctx, func(ctx context.Context, node *redis.Client) error {
-		info := readInfo(ctx, node, "cpu")
-		user, userErr := strconv.ParseFloat(info["used_cpu_user"], 64)
-		system, systemErr := strconv.ParseFloat(info["used_cpu_sys"], 64)
-		total.Add(int64((user + system) * float64(second)))
-		return errors.Join(userErr, systemErr)
+		info := readInfo(ctx, node, section)
+		mu.Lock()
+		defer mu.Unlock()
+		for _, field := range fields {
+			value, err := strconv.ParseFloat(info[field], 64)
+			if err != nil {
+				return err
+			}
+			total += value
+		}
+		return nil
 	})
 	if err != nil {
 		return 0
 	}
-	return time.Duration(total.Load())
+	return total
+}
+
+// cpu returns the CPU time that all primaries have used, or 0 if one does not say.
+func (s *server) cpu(ctx context.Context) time.Duration {
+	return time.Duration(s.sumInfo(ctx, "cpu", "used_cpu_user", "used_cpu_sys") * float64(second))
+}
+
+// commands is like cpu, and counts the commands inside scripts too.
+func (s *server) commands(ctx context.Context) float64 {
+	return s.sumInfo(ctx, "stats", "total_commands_processed")
+}
+
+func (s *server) reach(ctx context.Context) error {
+	if err := s.admin.Ping(ctx).Err(); err != nil {
+		return fmt.Errorf("cannot reach Redis: %w", err)
+	}
+	return nil
 }
 
 // sweep deletes the keys under our prefix, such as fence counters and rolls, which outlive the locks.

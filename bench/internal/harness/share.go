@@ -95,10 +95,7 @@ func (w *worker) takeRows(ctx context.Context, table *rowTable, stop func()) err
 		batches := slices.Collect(slices.Chunk(rows, w.Batch))
 		rows = batches[w.random.IntN(len(batches))]
 	}
-	names := make([]string, len(rows))
-	for i, row := range rows {
-		names[i] = w.names[row]
-	}
+	names := w.namesOf(rows)
 	return w.ask(ctx, func(granted func([]int, func())) error {
 		work := func(held []int) {
 			granted(held, func() {
@@ -112,13 +109,7 @@ func (w *worker) takeRows(ctx context.Context, table *rowTable, stop func()) err
 		if !w.contender.takesSome {
 			return w.locker.Do(ctx, names, func() { work(rows) })
 		}
-		return w.locker.(leasehold).doSome(ctx, names, w.Batch, func(keys []string) {
-			held := make([]int, len(keys))
-			for i, key := range keys {
-				held[i] = indexOf(key)
-			}
-			work(held)
-		})
+		return w.locker.(leasehold).doSome(ctx, names, w.Batch, func(held []string) { work(keysOf(held)) })
 	})
 }
 

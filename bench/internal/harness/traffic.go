@@ -27,6 +27,8 @@ type Traffic struct {
 	Skew    float64       `json:"skew,omitzero"` // key n is drawn in proportion to 1/n^Skew
 	Wait    time.Duration `json:"wait_limit_ns,omitzero"`
 	HoldP99 time.Duration `json:"hold_p99_ns,omitzero"` // if set, holds are log-normal around Hold
+
+	writeEvery int // if set, one request in this many is a writer's, at random
 }
 
 func (w Workload) validateTraffic() error {
@@ -96,9 +98,10 @@ func (w Workload) demand() float64 {
 
 // A request is one caller of an open loop.
 type request struct {
-	at   time.Duration // since the run began
-	keys []int         // in order
-	hold time.Duration
+	at     time.Duration // since the run began
+	keys   []int         // in order
+	hold   time.Duration
+	writes bool
 }
 
 // A requestSource gives the same requests for the same seed, whatever becomes of them.
@@ -123,7 +126,11 @@ func (w Workload) requests(seed uint64) *requestSource {
 func (s *requestSource) next() request {
 	s.clock += time.Duration(s.random.ExpFloat64() / s.Rate * float64(second))
 	hold := float64(s.Hold.draw(s.random)) * math.Exp(s.holdSigma()*s.random.NormFloat64())
-	return request{at: s.clock, keys: s.batch(), hold: time.Duration(hold)}
+	r := request{at: s.clock, keys: s.batch(), hold: time.Duration(hold)}
+	if s.writeEvery > 0 && s.random.IntN(s.writeEvery) == 0 {
+		r.writes, r.hold = true, starvedHold
+	}
+	return r
 }
 
 // batch settles for the hottest key that is left when the draws keep repeating.

@@ -29,7 +29,7 @@ func parseNumber(text string) (float64, error) {
 func (s *shape) registerTraffic(flags *flag.FlagSet) {
 	shapeFlag(flags, s, "rate", "`number` of requests a second, however many still wait; asks for advice, from 5 runs by default", parseNumber, func(w *Workload) *float64 { return &w.Rate })
 	shapeFlag(flags, s, "skew", "with -rate, the Zipf `exponent` of the keys: 0 is even, and at 1 the tenth key is a tenth as hot as the first", parseNumber, func(w *Workload) *float64 { return &w.Skew })
-	shapeFlag(flags, s, "wait", "with -rate, the longest `time` that a request may wait (default 1s)", time.ParseDuration, func(w *Workload) *time.Duration { return &w.Wait })
+	shapeFlag(flags, s, "wait", "with -rate or -load, the longest `time` that a request may wait (default 1s)", time.ParseDuration, func(w *Workload) *time.Duration { return &w.Wait })
 	shapeFlag(flags, s, "hold-p99", "with -rate, the `time` that one hold in 100 exceeds; -hold is then the median", time.ParseDuration, func(w *Workload) *time.Duration { return &w.HoldP99 })
 }
 

@@ -38,9 +38,9 @@ type sample struct {
 func newTrial(srv *server, w Workload, c Contender, seed uint64) *trial {
 	t := &trial{Workload: w, contender: c, server: srv, seed: seed, places: w.room()}
 	t.env = srv.env(&t.meter, w.TTL)
-	stem := keyMark
+	stem := w.hashTag + keyMark
 	if !c.AddsPrefix {
-		stem = t.env.Prefix + keyMark
+		stem = t.env.Prefix + stem
 	}
 	t.names = make([]string, w.keyCount())
 	for i := range t.names {
@@ -105,10 +105,21 @@ func measureFootprint() footprint {
 	return footprint{runtime.NumGoroutine(), int64(stats.HeapAlloc + stats.StackInuse)}
 }
 
-// indexOf is the inverse of names.
-func indexOf(name string) int {
-	i, _ := strconv.Atoi(name[strings.LastIndexByte(name, ':')+1:])
-	return i
+func (t *trial) namesOf(keys []int) []string {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = t.names[key]
+	}
+	return names
+}
+
+// keysOf is the inverse of namesOf.
+func keysOf(names []string) []int {
+	keys := make([]int, len(names))
+	for i, name := range names {
+		keys[i], _ = strconv.Atoi(name[strings.LastIndexByte(name, ':')+1:])
+	}
+	return keys
 }
 
 // occupy counts the caller in on some of each key's places while work runs.

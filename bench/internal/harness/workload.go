@@ -18,6 +18,7 @@ const (
 	arriving             // requests come at a rate, however many are still waiting
 	reading              // workers read, and one more writes
 	limiting             // each key admits a number of workers
+	nesting              // each request is made inside a lease of its own
 )
 
 // A Workload is the shape of a load.
@@ -35,7 +36,8 @@ type Workload struct {
 	Turn     time.Duration `json:"turn_ns,omitempty"` // if set, the contenders switch this often within a run
 	Traffic
 
-	kind kind
+	kind    kind
+	hashTag string // goes before each key
 }
 
 const (
@@ -156,6 +158,8 @@ func (s span) draw(random *rand.Rand) time.Duration {
 	}
 	return s.Min + time.Duration(random.Int64N(int64(s.Max-s.Min)))
 }
+
+func (s span) times(n int) span { return span{s.Min * time.Duration(n), s.Max * time.Duration(n)} }
 
 func (s span) String() string {
 	if s.Min == s.Max {
