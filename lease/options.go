@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/leasehold/leasehold/internal/excerpt"
 	"github.com/leasehold/leasehold/internal/store"
 	"github.com/leasehold/leasehold/retry"
 )
@@ -102,9 +103,10 @@ func WithMinHold(d time.Duration) Option {
 	return option(func(s *settings) { s.minHold = cmp.Or(d, s.minHold) })
 }
 
-// WithName labels the call's log lines and events.
+// WithName labels the call's log lines and events. A name of more than 1,024
+// bytes is shortened.
 func WithName(name string) Option {
-	return option(func(s *settings) { s.name = cmp.Or(name, s.name) })
+	return option(func(s *settings) { s.name = cmp.Or(excerpt.Of(name), s.name) })
 }
 
 // WithReplicas makes a grant or a renewal count only once n replicas have it.

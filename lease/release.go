@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leasehold/leasehold/internal/excerpt"
 	"github.com/leasehold/leasehold/internal/line"
 	"github.com/leasehold/leasehold/internal/store"
 )
@@ -38,7 +39,7 @@ func (l *Lease) ReleaseKeys(keys ...string) error {
 	l = l.orInvalid()
 	index := l.indexed()
 	if i := slices.IndexFunc(keys, func(key string) bool { return index.partOf[key] == nil }); i >= 0 {
-		return invalid("%q is not a key of this lease", keys[i])
+		return invalid("%q is not a key of this lease", excerpt.Of(keys[i]))
 	}
 	l.core.pending.add() // the lease may end meanwhile, and Close must still wait
 	defer l.core.pending.done()

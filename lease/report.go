@@ -2,10 +2,12 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 
+	"github.com/leasehold/leasehold/internal/excerpt"
 	"github.com/leasehold/leasehold/internal/mailbox"
 )
 
@@ -78,7 +80,7 @@ func (r *reporter) tell(observers []observer, e Event) {
 
 func (r *reporter) survivePanic(name string) {
 	if p := recover(); p != nil {
-		r.warn("lease observer panicked", name, fmt.Errorf("%v", p))
+		r.warn("lease observer panicked", name, errors.New(excerpt.Of(fmt.Sprint(p))))
 	}
 }
 

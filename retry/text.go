@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/leasehold/leasehold/internal/excerpt"
 )
 
 const forms = `"once", "constant 10ms attempts=5" or "exponential 50ms..1s jitter=0.2"`
@@ -26,7 +28,7 @@ func Parse(s string) (Policy, error) {
 	text := strings.Join(strings.Fields(strings.ToLower(s)), " ")
 	p, err := parseTerms(strings.Fields(innerSpace.ReplaceAllString(text, "$1$2")))
 	if err != nil {
-		return Policy{}, fmt.Errorf("retry: bad policy %q: %w; write it like %s", s, err, forms)
+		return Policy{}, fmt.Errorf("retry: bad policy %q: %s; write it like %s", excerpt.Of(s), excerpt.Of(err.Error()), forms)
 	}
 	return p, nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/leasehold/leasehold/internal/excerpt"
 	"github.com/leasehold/leasehold/internal/transport"
 )
 
@@ -109,8 +110,9 @@ func (e noContextError) Is(target error) bool {
 	return target != context.Canceled && target != context.DeadlineExceeded && errors.Is(e.error, target)
 }
 
-// Printable quotes s if a terminal could take any of it for a command.
+// Printable shortens s if it is long, and quotes it if a terminal could take any of it for a command.
 func Printable(s string) string {
+	s = excerpt.Of(s)
 	if !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
 		return strconv.Quote(s)
 	}
