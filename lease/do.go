@@ -56,7 +56,8 @@ func Call[T any](ctx context.Context, c *Client, keys []string, work func(contex
 // the first ones that are free, at least one and at most limit, and
 // [Lease.Keys] says which. It waits only while none is free. It then stands in
 // line for up to 64 candidates, and tries the others as often as [WithRetry]
-// says.
+// says. Of more than 1,000, it tries all at first, and then a part each time:
+// about 4,000 a second, or 500 if they are shared or spread over a cluster.
 //
 // Another worker may have finished with a candidate since you listed it, so
 // check under the lease that it still needs work.
@@ -117,7 +118,7 @@ func (c *Client) acquire(ctx context.Context, args call) (granted *Lease, err er
 			return
 		}
 		err = notGranted{cmp.Or(err, errPanicked)}
-		c.core.report.tell(observers, Event{Kind: Refused, Name: s.name, KeyCount: len(a.keys), Attempts: a.tries.counted, Waited: time.Since(a.began), Err: err})
+		c.core.report.tell(observers, Event{Kind: Refused, Name: s.name, KeyCount: a.keyCount(), Attempts: a.tries.counted, Waited: time.Since(a.began), Err: err})
 		if l != nil {
 			l.closeCall() // last, so that Close waits for the event
 		}
@@ -126,7 +127,7 @@ func (c *Client) acquire(ctx context.Context, args call) (granted *Lease, err er
 	if err = s.validate(); err != nil {
 		return nil, err
 	}
-	if a.keys, err = distinctKeys(args.keys); err != nil {
+	if err = a.setKeys(args.keys); err != nil {
 		return nil, err
 	}
 	switch {

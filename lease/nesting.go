@@ -37,16 +37,25 @@ func (r *request) refuseNesting(holders []store.Holder) error {
 		return nil
 	}
 	own := func(key string) bool { return slices.ContainsFunc(relevant, func(l *Lease) bool { return l.has(key) }) }
-	i := slices.IndexFunc(r.keys, own)
-	switch {
-	case i < 0:
+	if r.limit == 0 {
+		if i := slices.IndexFunc(r.keys, own); i >= 0 {
+			return fmt.Errorf("%w: %q", ErrNested, r.keys[i])
+		}
 		return nil
-	case r.limit == 0 || !slices.ContainsFunc(r.keys, func(key string) bool { return !own(key) }):
-		return fmt.Errorf("%w: %q", ErrNested, r.keys[i])
-	case r.permits > 1: // they would admit it
-		r.keys = slices.DeleteFunc(slices.Clone(r.keys), own)
 	}
-	return nil
+
+	first := r.keys[0]
+	isNew := func(l *Lease) bool { return !slices.Contains(r.avoided, l) }
+	if r.permits > 1 && slices.ContainsFunc(relevant, isNew) { // they would admit it
+		r.avoided = relevant
+		r.exclude(own)
+	}
+	for i := 0; r.reach(i+1) > i; i++ {
+		if !own(r.keys[i]) {
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: %q", ErrNested, first)
 }
 
 // awaitedBy reports whether a waiter is in line for one of the keys that the caller

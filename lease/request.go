@@ -10,11 +10,25 @@ import (
 // A request is what a call asks for.
 type request struct {
 	*settings
-	core  *core
-	keys  []string
-	limit int    // for DoSome: any so many of the keys will do. 0 means all of them.
-	outer *Lease // the lease that the caller's context comes from
-	began time.Time
+	keyList // DoSome reaches its keys as it goes, and has them all once it has been refused
+	core    *core
+	limit   int    // for DoSome: any so many of the keys will do. 0 means all of them.
+	outer   *Lease // the lease that the caller's context comes from
+	began   time.Time
+
+	// For DoSome.
+	lines   []string // the candidates that it stands in line for
+	rota    *rota    // set while a poll of a long list can stand in for a whole pass
+	avoided []*Lease // if it shares: the enclosing leases whose keys it leaves out
+}
+
+// setKeys checks the caller's keys, and reaches as many as the call needs to begin.
+func (r *request) setKeys(keys []string) (err error) {
+	if r.keyList, err = newKeyList(keys); err != nil {
+		return err
+	}
+	r.limit, err = r.fit(r.limit, r.core.prefix)
+	return err
 }
 
 // A turn is one attempt.

@@ -3,7 +3,6 @@ package lease
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/lifetime"
@@ -25,23 +24,14 @@ type waiting struct {
 func newWaiting(r *request) *waiting {
 	m := &waiting{taking: newTaking(r), lobby: r.core.lobby}
 	want := line.Want{
-		Parts: m.parts, KeyCount: len(r.keys), Any: r.limit > 0, TTL: r.ttl, Permits: r.permits, Replicas: r.replicas,
+		Parts: m.parts, KeyCount: r.keyCount(), Any: r.limit > 0, TTL: r.ttl, Permits: r.permits, Replicas: r.replicas,
 		MinHold: r.minHold > 0, Nested: r.outer != nil, NewValue: r.newValue,
 	}
 	if want.Any {
-		want.Parts = r.core.server.Split(someCandidates(r.keys))
+		want.Parts = r.core.server.Split(r.chooseLines())
 	}
 	m.lobby.with(func(room *line.Room) { m.waiter = room.Enter(want) })
 	return m
-}
-
-// someCandidates picks at random, so that waiters spread over a long list.
-func someCandidates(keys []string) []string {
-	if len(keys) <= line.MaxCandidates {
-		return keys
-	}
-	from := rand.IntN(len(keys) - line.MaxCandidates + 1)
-	return keys[from : from+line.MaxCandidates]
 }
 
 func (m *waiting) attempt(ctx context.Context, t turn) (*grant, error) {
@@ -58,7 +48,10 @@ func (m *waiting) takeTurn(ctx context.Context, t turn) (*grant, error) {
 		return nil, err
 	}
 	var step line.Step
-	m.lobby.with(func(room *line.Room) { step = room.Next(m.waiter, time.Now(), t.Turn) })
+	m.lobby.with(func(room *line.Room) {
+		m.waiter.Recount(m.request.keyCount())
+		step = room.Next(m.waiter, time.Now(), t.Turn)
+	})
 	for err == nil {
 		switch s := step.(type) {
 		case line.Start:

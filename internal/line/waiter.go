@@ -41,6 +41,9 @@ type Waiter struct {
 	seat   *list.Element // in its party, if it has one
 }
 
+// Recount is for a caller that will take any key, and finds its duplicates only as it goes.
+func (w *Waiter) Recount(keys int) { w.want.KeyCount = keys }
+
 // ListensTo returns the parts whose slots must be subscribed to before the waiter sleeps.
 func (w *Waiter) ListensTo() []store.Part {
 	if !w.blocked {

@@ -14,7 +14,7 @@ var takeSomeScript = newScript("takesome", taking)
 type TakeSomeRequest struct {
 	Claim
 	Place Place
-	Limit int // for each part; at least 1
+	Limit int // for each part; with 0 it only asks whether it could take one
 }
 
 // A TakeSomeResult has a fence and keys, or else a few of the holders.
@@ -22,6 +22,7 @@ type TakeSomeResult struct {
 	Outcome
 	Fence   int64
 	Taken   []string
+	Vacant  bool // in place of those two, if the limit was 0
 	Holders []Holder
 }
 
@@ -37,15 +38,18 @@ func (r TakeSomeRequest) task(p Part, client string) transport.Task {
 	return r.replicated(newTask(takeSomeScript, p, string(r.Value), millis(r.TTL), int64(r.Limit), r.Place.arg(client)))
 }
 
-func (TakeSomeRequest) decode(d *decoder, reply any) (r TakeSomeResult, wrote bool) {
+func (r TakeSomeRequest) decode(d *decoder, reply any) (result TakeSomeResult, wrote bool) {
 	fields := d.list(reply)
-	r.Taken, r.Holders = d.keys(at(fields, 1)), d.holders(at(fields, 2))
-	wrote = r.Taken != nil
-	d.require(wrote != (r.Holders != nil))
-	if wrote && !d.alone {
-		r.Fence = d.fence(at(fields, 0))
+	available, holders := d.keys(at(fields, 1)), d.holders(at(fields, 2))
+	d.require((available != nil) != (holders != nil))
+	if available == nil || r.Limit == 0 {
+		return TakeSomeResult{Vacant: available != nil, Holders: holders}, false
 	}
-	return r, wrote
+	result.Taken = available
+	if !d.alone {
+		result.Fence = d.fence(at(fields, 0))
+	}
+	return result, true
 }
 
 func (r TakeSomeRequest) keyByKey(c call, p Part) (TakeSomeResult, error) {
@@ -55,6 +59,9 @@ func (r TakeSomeRequest) keyByKey(c call, p Part) (TakeSomeResult, error) {
 	seen, err := LookRequest{Value: r.Value}.keyByKey(c, p)
 	if err != nil || KeysHeld(seen.Holders) == len(p.Keys) {
 		return TakeSomeResult{Holders: seen.Holders}, err
+	}
+	if r.Limit == 0 {
+		return TakeSomeResult{Vacant: true}, nil
 	}
 	free := slices.DeleteFunc(slices.Clone(p.Keys), func(key string) bool {
 		return slices.ContainsFunc(seen.Holders, func(h Holder) bool { return h.Key == key })

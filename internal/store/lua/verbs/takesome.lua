@@ -2,6 +2,7 @@
 --
 -- Takes the first keys that are available, up to limit. The reply is {fence, positions
 -- taken, holders}, with holders only if it took none. A task that runs alone gets no fence.
+-- With a limit of 0 it writes nothing, and names the first position that it could take.
 
 local MOST_HOLDERS = 4
 
@@ -18,6 +19,10 @@ local function takeAvailable(first, last, value, ms, limit, placeText)
         local reserved = hasLines and not blocked(KEYS, i, i, value) and places.reservation(first, i, i, place)
         if reserved then
           firstReserved = firstReserved or reserved
+        elseif limit == 0 then
+          if not blocked(KEYS, i, i, value) then
+            return {i - first + 1}
+          end
         elseif write(KEYS, i, i, value, ms) then
           taken[#taken + 1] = i - first + 1
           if #taken == limit then
@@ -34,9 +39,10 @@ local function takeSome(first, last, value, ms, limit, placeText)
   if not mayGrant() then
     return UNVERIFIED
   end
-  local taken, reserved = takeAvailable(first, last, value, ms, tonumber(limit), placeText)
+  limit = tonumber(limit)
+  local taken, reserved = takeAvailable(first, last, value, ms, limit, placeText)
   if taken[1] then
-    return {ALONE and 0 or drawFence(), taken, {}}
+    return {(ALONE or limit == 0) and 0 or drawFence(), taken, {}}
   end
   local found = holders(first, last, MOST_HOLDERS, value)
   found[1] = found[1] or reserved
