@@ -22,9 +22,18 @@ const (
 	maxKeyLength = 1024
 )
 
+// These stop an endless input that adds few keys, or long ones. They are for all
+// of a run's key files together.
+const (
+	maxLines = 10_000_000
+	maxText  = 256 << 20
+)
+
 var (
-	errKeyTooLong  = errors.New("it is longer than the 1,024 bytes that a key may have")
-	errBrokenUTF16 = errors.New("the file begins as UTF-16, but seems to be cut short here, or to go on in another encoding: save it all as UTF-8")
+	errTooManyLines = errors.New("key files may have 10,000,000 lines in all, blank ones included")
+	errTooMuchText  = errors.New("key files may have 256 MiB of text in all")
+	errKeyTooLong   = errors.New("it is longer than the 1,024 bytes that a key may have")
+	errBrokenUTF16  = errors.New("the file begins as UTF-16, but seems to be cut short here, or to go on in another encoding: save it all as UTF-8")
 )
 
 // checkKeyArgs returns the keys given as arguments, without duplicates.
@@ -45,8 +54,11 @@ func checkKeyArgs(args []string) ([]string, error) {
 	return keys, nil
 }
 
-// readKeyFile reads the keys in a file, or for "-" in standard input.
-func readKeyFile(path string) ([]string, error) {
+// A keyReader counts what it has read, in any number of files.
+type keyReader struct{ lines, textBytes int }
+
+// readFile reads the keys in a file, or for "-" in standard input.
+func (k *keyReader) readFile(path string) ([]string, error) {
 	if err := refuseURL("--keys-from", path); err != nil {
 		return nil, err
 	}
@@ -59,14 +71,14 @@ func readKeyFile(path string) ([]string, error) {
 		defer file.Close()
 		name = path
 	}
-	keys, err := readKeys(file)
+	keys, err := k.read(file)
 	if err != nil {
 		return nil, usageError("%s: %v", name, err)
 	}
 	return keys, nil
 }
 
-func readKeys(r io.Reader) ([]string, error) {
+func (k *keyReader) read(r io.Reader) ([]string, error) {
 	var raw, text ends
 	decoded := transform.NewReader(io.TeeReader(r, &raw), textunicode.BOMOverride(transform.Nop))
 	lines := bufio.NewScanner(io.TeeReader(decoded, &text))
@@ -74,6 +86,9 @@ func readKeys(r io.Reader) ([]string, error) {
 	var keys []string
 	number := 1
 	for ; lines.Scan(); number++ {
+		if err := k.count(lines.Bytes()); err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
 		key := strings.TrimFunc(lines.Text(), isPadding)
 		if key == "" {
 			continue
@@ -99,6 +114,18 @@ func readKeys(r io.Reader) ([]string, error) {
 		return nil, fmt.Errorf("line %d: %w", number-1, errBrokenUTF16)
 	}
 	return keys, nil
+}
+
+func (k *keyReader) count(line []byte) error {
+	k.lines++
+	k.textBytes += len(line)
+	switch {
+	case k.lines > maxLines:
+		return errTooManyLines
+	case k.textBytes > maxText:
+		return errTooMuchText
+	}
+	return nil
 }
 
 // ends keeps the first and the last byte written to it.

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/leasehold/leasehold/internal/testkit/testredis"
 )
 
 func asUTF16(t *testing.T, order unicode.Endianness, text string) string {
@@ -32,7 +35,7 @@ func TestAKeyFileGivesTheSameKeysHoweverItWasSaved(t *testing.T) {
 		"UTF-16 with no final newline": strings.TrimSuffix(utf16(unicode.LittleEndian), "\r\x00\n\x00"),
 		"UTF-16BE":                     utf16(unicode.BigEndian),
 	} {
-		keys, err := readKeys(strings.NewReader(text))
+		keys, err := new(keyReader).read(strings.NewReader(text))
 		if err != nil || !slices.Equal(keys, []string{"row:1", "row é", "row:3"}) {
 			t.Errorf("%s: %q, %v", name, keys, err)
 		}
@@ -49,8 +52,45 @@ func TestAKeyFileThatWouldLockOtherKeysIsRefused(t *testing.T) {
 		"a\n" + strings.Repeat("x", 1<<17): "line 2: it is longer",
 		strings.Repeat("a\n", maxKeys+1):   "1,000,000 keys",
 	} {
-		if _, err := readKeys(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := new(keyReader).read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+// An endless reader repeats its text, which is long enough to be quick.
+type endless struct {
+	text string
+	at   int
+}
+
+func (e *endless) Read(p []byte) (int, error) {
+	n := copy(p, e.text[e.at:])
+	e.at = (e.at + n) % len(e.text)
+	return n, nil
+}
+
+func TestEndlessKeysAreRefusedByALimitThatIsNamed(t *testing.T) {
+	t.Parallel()
+	s := testredis.Mini(t)
+	for text, limit := range map[string]string{
+		"\n":                             "10,000,000 lines",
+		"same\n":                         "1,000,000 keys",
+		strings.Repeat("k", 1024) + "\n": "256 MiB",
+		"k":                              "1,024 bytes",
+	} {
+		p := tool(t, s.URL(), "run", "--keys-from", "-", "--", binary)
+		p.Stdin = &endless{text: strings.Repeat(text, 1<<16/len(text))}
+		p.expect(64, limit)
+	}
+}
+
+func TestKeyFilesShareTheirLimits(t *testing.T) {
+	for want, reader := range map[error]*keyReader{errTooManyLines: {lines: maxLines - 1}, errTooMuchText: {textBytes: maxText - 1}} {
+		_, err := reader.read(strings.NewReader("a\n"))
+		must(t, err)
+		if _, err := reader.read(strings.NewReader("b\n")); !errors.Is(err, want) {
+			t.Errorf("got %v, want %v", err, want)
 		}
 	}
 }
@@ -70,7 +110,7 @@ func TestACutOrMixedUTF16FileIsRefusedByItsLine(t *testing.T) {
 			"the other byte order added":     whole + asUTF16(t, !order, "row3\n"),
 			"UTF-16 added to UTF-8":          twoRows + whole,
 		} {
-			keys, err := readKeys(iotest.OneByteReader(strings.NewReader(text)))
+			keys, err := new(keyReader).read(iotest.OneByteReader(strings.NewReader(text)))
 			if err == nil || !strings.HasPrefix(err.Error(), "line 3: ") {
 				t.Errorf("%s, little-endian %v: %q, %v", name, order, keys, err)
 			}
@@ -84,7 +124,7 @@ func TestUnusualTextIsNotTakenForDamage(t *testing.T) {
 		asUTF16(t, unicode.LittleEndian, "潲ਊ😀\n"): "潲ਊ😀",
 		asUTF16(t, unicode.BigEndian, "上\n"):      "上",
 	} {
-		if keys, err := readKeys(strings.NewReader(text)); err != nil || !slices.Equal(keys, []string{key}) {
+		if keys, err := new(keyReader).read(strings.NewReader(text)); err != nil || !slices.Equal(keys, []string{key}) {
 			t.Errorf("%q: %q, %v", key, keys, err)
 		}
 	}

@@ -149,8 +149,9 @@ func (f *runFlags) keys(args []string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	var reader keyReader
 	for _, path := range f.keyFiles {
-		more, err := readKeyFile(path)
+		more, err := reader.readFile(path)
 		if err != nil {
 			return nil, err
 		}
