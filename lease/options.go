@@ -103,7 +103,7 @@ func WithMinHold(d time.Duration) Option {
 	return option(func(s *settings) { s.minHold = cmp.Or(d, s.minHold) })
 }
 
-// WithName labels the call's log lines and events. A name of more than 1,024
+// WithName labels the call's log lines and events. A name of more than 2,048
 // bytes is shortened.
 func WithName(name string) Option {
 	return option(func(s *settings) { s.name = cmp.Or(excerpt.Of(name), s.name) })

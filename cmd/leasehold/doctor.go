@@ -138,15 +138,15 @@ func report(charts []chart) error {
 	var gaps []gap
 	counts, result := map[verdict]int{}, &exit{}
 	for _, c := range charts {
-		fmt.Fprintln(&out, printable(c.title))
+		fmt.Fprintln(&out, store.Printable(c.title))
 		for _, f := range c.findings {
-			fmt.Fprintf(&out, "  %-4s  %-10s  %s\n", f.verdict, f.check, printable(f.detail))
+			fmt.Fprintf(&out, "  %-4s  %-10s  %s\n", f.verdict, f.check, store.Printable(f.detail))
 			for _, note := range f.notes {
-				fmt.Fprintf(&out, "%20s%s\n", "", printable(note))
+				fmt.Fprintf(&out, "%20s%s\n", "", store.Printable(note))
 			}
 			gaps = append(gaps, f.gaps...)
 			if f.mend != "" {
-				fmt.Fprintf(&out, "%20smend: %s\n", "", printable(f.mend))
+				fmt.Fprintf(&out, "%20smend: %s\n", "", store.Printable(f.mend))
 			}
 			if counts[f.verdict]++; f.verdict == failed {
 				result.code = max(result.code, f.code, exitFailure)

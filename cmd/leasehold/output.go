@@ -7,16 +7,17 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"golang.org/x/term"
 
+	"github.com/leasehold/leasehold/internal/excerpt"
+	"github.com/leasehold/leasehold/internal/store"
 	"github.com/leasehold/leasehold/lease"
 )
 
 // say writes one line to standard error.
 func say(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "leasehold:", printable(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(os.Stderr, "leasehold:", store.Printable(fmt.Sprintf(format, args...)))
 }
 
 // emit writes a command's result to standard output.
@@ -33,23 +34,15 @@ func emitLine(format string, args ...any) error { return emit(fmt.Sprintf(format
 // unknown command: those of AUTH are the password.
 func describe(err error) string {
 	text, _, _ := strings.Cut(err.Error(), ", with args beginning with")
-	return printable(strings.TrimPrefix(text, "lease: "))
-}
-
-// printable quotes s if a terminal could take any of it for a command.
-func printable(s string) string {
-	if !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(s)
-	}
-	return s
+	return store.Printable(strings.TrimPrefix(text, "lease: "))
 }
 
 // cell also quotes what would be ambiguous in a column of a table.
 func cell(s string) string {
 	if strings.ContainsAny(s, ` "`) {
-		return strconv.Quote(s)
+		return strconv.Quote(excerpt.Of(s))
 	}
-	return printable(s)
+	return store.Printable(s)
 }
 
 func timeLeft(ttl time.Duration) string {

@@ -54,6 +54,26 @@ func TestBadUsageIsNamedAndTouchesNothing(t *testing.T) {
 	}
 }
 
+func TestNoMessageRepeatsAHugeArgument(t *testing.T) {
+	t.Parallel()
+	s, huge := testredis.Mini(t), strings.Repeat("x", 20_000)
+	for line, code := range map[string]int{
+		"run HUGE -- CMD":             64,
+		"run --retry HUGE k -- CMD":   64,
+		"run --keys-from HUGE -- CMD": 64,
+		"run k -- HUGE":               127,
+		"status --prefix HUGE":        0,
+	} {
+		args := strings.Fields(line)
+		for i := range args {
+			args[i] = strings.NewReplacer("CMD", binary, "HUGE", huge).Replace(args[i])
+		}
+		if output := tool(t, s.URL(), args...).expect(code); len(output) > 1000 {
+			t.Errorf("%s: %d bytes of output", line, len(output))
+		}
+	}
+}
+
 func TestNoMessageShowsAPassword(t *testing.T) {
 	t.Parallel()
 	s := testredis.Mini(t)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-co-op/gocron/v2"
 
+	"github.com/leasehold/leasehold/internal/excerpt"
 	"github.com/leasehold/leasehold/lease"
 )
 
@@ -48,7 +49,7 @@ func NewLocker(c *lease.Client, skew time.Duration, opts ...lease.Option) (*Lock
 func (k *Locker) Lock(ctx context.Context, job string) (gocron.Lock, error) {
 	// Otherwise a run that had lost its lease could be given its successor's fence.
 	if !k.beginRun(job) {
-		return nil, fmt.Errorf("%w: %w: the job %q is still running here", lease.ErrNotGranted, lease.ErrBusy, job)
+		return nil, fmt.Errorf("%w: %w: the job %q is still running here", lease.ErrNotGranted, lease.ErrBusy, excerpt.Of(job))
 	}
 	ctx, cancel := untilTooLate(ctx, k.skew)
 	defer cancel()

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	longestWhole = 1024 // so no valid key or owner label is cut
+	longestWhole = 2048 // room for the longest key, and a sentence about it
 	keptEachEnd  = 150
 )
 

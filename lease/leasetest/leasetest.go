@@ -21,6 +21,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/leasehold/leasehold/internal/embedded"
+	"github.com/leasehold/leasehold/internal/excerpt"
 	"github.com/leasehold/leasehold/lease"
 )
 
@@ -110,7 +111,7 @@ func (f *Fixture) Hold(key string) (release func()) {
 	defer f.mu.Unlock()
 	l, err := f.rival.Acquire(context.Background(), []string{key})
 	if err != nil {
-		f.t.Errorf("leasetest: Hold(%q): %v", key, err)
+		f.t.Errorf("leasetest: Hold(%q): %v", excerpt.Of(key), err)
 		return func() {}
 	}
 	return func() {
@@ -130,7 +131,7 @@ func (f *Fixture) Lose(key string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err := f.lose(context.Background(), key); err != nil {
-		f.t.Errorf("leasetest: Lose(%q): %v", key, err)
+		f.t.Errorf("leasetest: Lose(%q): %v", excerpt.Of(key), err)
 	}
 }
 
