@@ -16,7 +16,8 @@
 // its context ends: see [WithWait] and [NoWait].
 //
 // A lease has 1 to 1,000,000 keys. A key is any string of 1 to 1,024 bytes that
-// does not begin with "~leasehold:".
+// does not begin with "~leasehold:". Together, each with its prefix, a lease's
+// keys may have 128 MiB.
 //
 // It needs Redis 6.2 or later, on one server, under Sentinel or as a cluster.
 // Package leasetest gives your tests a Client that needs no Redis.

@@ -127,7 +127,8 @@ func (l *keyList) find(key string) *int32 {
 	return &l.index[at]
 }
 
-// sample copies n keys, or all that there are, from a place in the list. It reaches none.
+// sample copies n distinct keys from a place in the list, and reaches none. It makes
+// up any shortfall from those that have been reached, of which there must be n.
 func (l *keyList) sample(from, n int) []string {
 	reached := min(from, len(l.keys))
 	some := keyList{excluded: l.excluded}

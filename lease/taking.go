@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
@@ -44,11 +43,22 @@ func (m *taking) attempt(ctx context.Context, t turn) (*grant, error) {
 // rollBack waits for a while, unless the caller has gone.
 func (m *taking) rollBack(ctx context.Context, a *attempt, why error) {
 	from := a.sent // so as not to add a second silence to the one that failed the attempt
-	if _, refused := errors.AsType[*refusal](why); refused {
+	if wasRefused(why) || a.wroteMany() {
 		from = time.Now()
 	}
 	m.rollback = a.rollBack()
 	_ = m.rollback.wait(ctx, a.rollbackDeadline(from), releaseFailures) // it carries on regardless
+}
+
+// wroteMany reports whether the attempt's time may have gone on work, and not on a silence.
+func (a *attempt) wroteMany() bool {
+	keys := 0
+	for _, o := range a.touched {
+		if o.Err == nil {
+			keys += len(o.Keys)
+		}
+	}
+	return keys > 4*store.PartKeys
 }
 
 // finishRollback comes before each attempt, which could otherwise be refused by its own forerunner's keys.

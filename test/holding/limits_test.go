@@ -28,7 +28,10 @@ func TestBadInputIsRefusedBeforeAnythingIsSent(t *testing.T) {
 	}
 
 	refused(c.Do(t.Context(), nil, Nothing), "1 to 1,000,000")
-	refused(c.Do(t.Context(), Numbered("", 1_000_001), Nothing), "1 to 1,000,000")
+	tooMany := Numbered("", 1_000_001)
+	refused(c.Do(t.Context(), tooMany, Nothing), "1 to 1,000,000")
+	refused(c.DoSome(t.Context(), tooMany, 1, Nothing), "1 to 1,000,000")
+	refused(c.DoSome(t.Context(), append(tooMany[:5000:5000], ""), 1, Nothing), "index 5000")
 	refused(c.Do(t.Context(), Keys("a", ""), Nothing), "1 to 1,024 bytes")
 	refused(c.Do(t.Context(), Keys(strings.Repeat("k", 1025)), Nothing), "1 to 1,024 bytes")
 	refused(c.Do(t.Context(), Keys("~leasehold:fence"), Nothing), "reserved")
