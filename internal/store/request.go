@@ -63,7 +63,7 @@ func (s *Store) leadArgs() []any {
 
 // resultOf turns how a task ended into r's result. After a shortfall of replicas it
 // returns both that and an error.
-func resultOf[R any](c call, r request[R], d decoder, o transport.Outcome) (R, error) {
+func resultOf[R any, Q request[R]](c call, r Q, d decoder, o transport.Outcome) (R, error) {
 	var none R
 	if o.Err != nil {
 		return none, c.failureOf(o.Err)

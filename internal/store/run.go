@@ -16,7 +16,45 @@ type result[R any] interface {
 
 // run applies v to each part. If goOn is set, and false of a result, the parts that
 // have not left by then are withdrawn.
-func run[R any, P result[R]](c call, v verb[R], parts []Part, goOn func(*R) bool) []R {
+func run[R any, P result[R], V verb[R]](c call, v V, parts []Part, goOn func(*R) bool) []R {
+	if len(parts) != 1 {
+		return runMany[R, P](c, v, parts, goOn)
+	}
+	r, err := runOne(&c, v, parts[0])
+	results := []R{r}
+	outcome := P(&results[0]).outcome()
+	outcome.Part, outcome.Err = parts[0], err
+	return results
+}
+
+// runOne is runJobs for one job, with none of the bookkeeping.
+func runOne[R any, V verb[R]](c *call, v V, p Part) (none R, _ error) {
+	for round := 0; ; round++ {
+		t := taskFor(c, v, p)
+		switch o := c.store.conn.RunOne(c.ctx, c.by, &t); {
+		case o.Err != nil && c.tooManyKeys(o.Err):
+			return detour(*c, v, p, o.Err)
+		case o.Reply != unverified:
+			return resultOf(*c, v, decoder{part: p}, o)
+		}
+		if err := c.verify([]Part{p}, round)[0]; err != nil {
+			return none, err
+		}
+	}
+}
+
+// taskFor returns the task that applies r to p, with the helper keys of its slot.
+func taskFor[R any, Q request[R]](c *call, r Q, p Part) transport.Task {
+	names := c.store.layout.Load().names(p.Slot)
+	t := r.task(p, names.client)
+	if t.LeadKeys == nil {
+		t.LeadKeys = names.helperKeys
+	}
+	t.LeadArgs, t.Caller = c.store.leadArgs(), c.caller
+	return t
+}
+
+func runMany[R any, P result[R]](c call, v verb[R], parts []Part, goOn func(*R) bool) []R {
 	results := make([]R, len(parts))
 	jobs := make([]job[R], len(parts))
 	for i, p := range parts {
@@ -58,13 +96,8 @@ func runJobs[R any](c call, jobs []job[R], ended func(i int, r R, err error) (go
 		case len(refused) == 0:
 		case !goOn:
 			errs = slices.Repeat([]error{ErrWithdrawn}, len(refused))
-		case c.guard == nil || round == verifications:
-			errs = slices.Repeat([]error{errUnverified}, len(refused))
 		default:
-			if round > 0 { // it may have been redirected
-				c.store.refreshMap(c.ctx)
-			}
-			errs = c.guard.Verify(c.ctx, c.by, partsOf(refused), c.grants)
+			errs = c.verify(partsOf(refused), round)
 		}
 
 		jobs = nil
@@ -78,6 +111,17 @@ func runJobs[R any](c call, jobs []job[R], ended func(i int, r R, err error) (go
 	}
 }
 
+// verify follows the refusal of parts for want of a pass. Those that have no error may be sent again.
+func (c call) verify(parts []Part, round int) []error {
+	if c.guard == nil || round == verifications {
+		return slices.Repeat([]error{errUnverified}, len(parts))
+	}
+	if round > 0 { // they may have been redirected
+		c.store.refreshMap(c.ctx)
+	}
+	return c.guard.Verify(c.ctx, c.by, parts, c.grants)
+}
+
 func partsOf[R any](jobs []job[R]) (parts []Part) {
 	for _, j := range jobs {
 		parts = append(parts, j.part)
@@ -88,16 +132,11 @@ func partsOf[R any](jobs []job[R]) (parts []Part) {
 // sendJobs ends all but the jobs that were refused for want of a pass. One that must go
 // key by key has a goroutine of its own, so that it holds up no other.
 func sendJobs[R any](c call, jobs []job[R], ended func(i int, r R, err error) (goOn bool)) (refused []job[R], goOn bool) {
-	l := c.store.layout.Load()
 	tasks := make([]transport.Task, len(jobs))
 	for i := range jobs {
-		j, t := &jobs[i], &tasks[i]
-		names := l.names(j.part.Slot)
-		*t = j.verb.task(j.part, names.client)
-		if t.LeadKeys == nil {
-			t.LeadKeys = names.helperKeys
-		}
-		t.LeadArgs, t.Caller, t.Sent = c.store.leadArgs(), j.call.caller, j.sent
+		j := &jobs[i]
+		tasks[i] = taskFor(&j.call, j.verb, j.part)
+		tasks[i].Sent = j.sent
 	}
 
 	var detours sync.WaitGroup
@@ -111,7 +150,7 @@ func sendJobs[R any](c call, jobs []job[R], ended func(i int, r R, err error) (g
 		switch j, refusal := &jobs[i], o.Err; {
 		case c.tooManyKeys(refusal):
 			detours.Go(func() {
-				r, err := j.detour(refusal)
+				r, err := detour(j.call, j.verb, j.part, refusal)
 				end(j, r, err)
 			})
 		case o.Reply == unverified:
@@ -132,16 +171,16 @@ func (c call) tooManyKeys(err error) bool {
 	return code == "CROSSSLOT" || code == "TRYAGAIN" || code == "ASK" && c.store.conn.Clustered()
 }
 
-func (j *job[R]) detour(refusal error) (r R, err error) {
-	if errorCode(refusal) == "CROSSSLOT" && !j.call.store.conn.Clustered() {
-		if err := j.call.learnSlots(); err != nil {
+func detour[R any](c call, v verb[R], p Part, refusal error) (r R, err error) {
+	if errorCode(refusal) == "CROSSSLOT" && !c.store.conn.Clustered() {
+		if err := c.learnSlots(); err != nil {
 			return r, err
 		}
 	}
-	if c := j.call; c.grants && c.guard != nil { // a script that runs alone cannot see the seal
-		if err := c.guard.Verify(c.ctx, c.by, []Part{j.part}, true)[0]; err != nil {
+	if c.grants && c.guard != nil { // a script that runs alone cannot see the seal
+		if err := c.guard.Verify(c.ctx, c.by, []Part{p}, true)[0]; err != nil {
 			return r, err
 		}
 	}
-	return j.verb.keyByKey(j.call, j.part)
+	return v.keyByKey(c, p)
 }

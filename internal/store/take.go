@@ -36,12 +36,12 @@ func (r *TakeResult) fence() *int64 { return &r.Fence }
 // those that have not left are withdrawn, since they would only have to be rolled back.
 func (s *Store) Take(ctx context.Context, by time.Time, r TakeRequest, parts []Part) []TakeResult {
 	c := s.grantingCall(ctx, by)
-	results := run(c, r, parts, func(result *TakeResult) bool {
-		if result.withoutMSETEX {
+	results := run(c, r, parts, func(result *TakeResult) bool { return result.Err == nil && result.Fence > 0 })
+	for i := range results {
+		if results[i].withoutMSETEX {
 			s.lacksMSETEX.Store(true)
 		}
-		return result.Err == nil && result.Fence > 0
-	})
+	}
 	return settleFences(c, r.Claim, results)
 }
 

@@ -2,8 +2,8 @@
 // routes them, follows redirections and keeps subscriptions. It knows nothing of
 // leases. It sends again only what a server has refused to run, or what is Repeatable.
 //
-// A caller's tasks are a job (job.go). They wait in a lane until a call takes them
-// (lane.go), which packs them into runs (run.go) and makes a trip (trip.go), with more
+// A caller's tasks are a job (job.go, lone.go). They wait in a lane until a call takes
+// them (lane.go), which packs them into runs (run.go) and makes a trip (trip.go), with more
 // if it is redirected (exchange.go). A trip borrows a socket (socket.go) from its node's
 // pool (pool.go), and late.go says when it is given up. A lone task skips the lane's
 // workers (direct.go).
@@ -32,6 +32,7 @@ type Conn struct {
 	cancel context.CancelFunc
 
 	dispatcher *dispatcher
+	loneJobs   loneJobs
 }
 
 // New does no I/O. rdb stays the caller's, and prefix goes before each task's keys.
@@ -94,31 +95,51 @@ func (c *Conn) Close() {
 // that had not left end with NotSent{ErrWithdrawn}, and the others with *Unanswered.
 // Run may keep tasks after it returns, so the caller must never change them.
 func (c *Conn) Run(ctx context.Context, deadline time.Time, tasks []Task, ended func(i int, o Outcome) (goOn bool)) {
+	if len(tasks) == 1 {
+		ended(0, c.RunOne(ctx, deadline, &tasks[0]))
+		return
+	}
 	j := newJob(c.ctx, ctx, deadline, tasks)
-	switch {
-	case ctx.Err() != nil || !deadline.IsZero() && !time.Now().Before(deadline):
-		j.refuse(ErrWithdrawn)
-	case c.topology.loaded():
-		c.route(j, c.dispatcher.runOrEnqueue)
-	default:
-		go func() {
-			if err := c.topology.load(); err != nil {
-				j.refuse(err)
-				return
-			}
-			c.route(j, c.dispatcher.enqueue)
-		}()
+	if c.admit(j) {
+		c.route(j)
 	}
 	j.collect(ended)
+}
+
+// RunOne is Run for one task. It copies that, but may keep its slices.
+func (c *Conn) RunOne(ctx context.Context, deadline time.Time, task *Task) Outcome {
+	j := c.loneJobs.get(c.ctx, ctx, deadline, task)
+	if e := &j.entries[0]; c.admit(&j.job) {
+		if id, ok := c.laneFor(e); ok {
+			c.dispatcher.runOrEnqueue(id, e)
+		}
+	}
+	return c.loneJobs.collect(j)
+}
+
+// admit reports whether j can be routed now. If not, it sees to the job itself.
+func (c *Conn) admit(j *job) bool {
+	switch {
+	case j.caller.Err() != nil || !j.deadline.IsZero() && time.Until(j.deadline) <= 0:
+		j.refuse(ErrWithdrawn)
+		return false
+	case c.topology.loaded():
+		return true
+	}
+	go func() {
+		if err := c.topology.load(); err != nil {
+			j.refuse(err)
+			return
+		}
+		c.route(j)
+	}()
+	return false
 }
 
 // repeat sends copies of a late task, until it or one of them has been answered.
 func (c *Conn) repeat(e *entry) {
 	for again := e.awaited(); again; {
-		c.Run(e.job.caller, e.job.deadline, []Task{*e.Task}, func(_ int, o Outcome) bool {
-			again = e.copyEnded(o)
-			return true
-		})
+		again = e.copyEnded(c.RunOne(e.job.caller, e.job.deadline, e.Task))
 		if again {
 			select {
 			case <-time.After(watchEvery):
@@ -130,21 +151,27 @@ func (c *Conn) repeat(e *entry) {
 	}
 }
 
-// route makes one chain of a job's tasks for each lane, and gives it to send.
-func (c *Conn) route(j *job, send func(laneID, *entry)) {
+// route queues one chain of a job's tasks in each lane.
+func (c *Conn) route(j *job) {
 	chains := map[laneID]*entry{}
 	for i := len(j.entries) - 1; i >= 0; i-- {
 		e := &j.entries[i]
-		n, err := c.topology.nodeFor(c.prefix + e.Keys[0])
-		if err != nil {
-			c.topology.refresh()
-			e.refuse(err)
-			continue
+		if id, ok := c.laneFor(e); ok {
+			e.next, chains[id] = chains[id], e
 		}
-		id := laneID{node: n, urgent: e.Urgency > 0, replicas: e.Replicas}
-		e.next, chains[id] = chains[id], e
 	}
 	for id, chain := range chains {
-		send(id, chain)
+		c.dispatcher.enqueue(id, chain)
 	}
+}
+
+// laneFor refuses e if no node has its keys.
+func (c *Conn) laneFor(e *entry) (id laneID, ok bool) {
+	n, err := c.topology.nodeFor(c.prefix, e.Keys[0])
+	if err != nil {
+		c.topology.refresh()
+		e.refuse(err)
+		return id, false
+	}
+	return laneID{node: n, urgent: e.Urgency > 0, replicas: e.Replicas}, true
 }

@@ -11,14 +11,18 @@ const directBelow = 5 * time.Millisecond
 
 // runOrEnqueue makes the round trip for a job of one task on the caller's goroutine, if
 // the Conn is idle and nothing but the wire can block.
-func (d *dispatcher) runOrEnqueue(id laneID, chain *entry) {
-	if len(chain.job.entries) == 1 {
-		if only, s := d.beginDirect(id, chain); only != nil {
-			d.runDirect(chain.job, only, s)
-			return
-		}
+func (d *dispatcher) runOrEnqueue(id laneID, e *entry) {
+	if only, s := d.beginOrEnqueue(id, e); only != nil {
+		d.runDirect(e.job, only, s)
 	}
-	d.enqueue(id, chain)
+}
+
+// A directTrip is one that a caller makes.
+type directTrip struct {
+	call    *call
+	socket  *socket
+	silence *silence
+	err     error
 }
 
 // runDirect returns when the reply has come, or the job has been abandoned or given up.
@@ -28,45 +32,49 @@ func (d *dispatcher) runDirect(j *job, only *call, s *socket) {
 	t := newTrip(runs, d.courier.prefix, false, n.readTimeout())
 	pass, _ := n.server.passes.argsFor(&s.evidence)
 	t.present(pass)
-	t.interrupt = s.wire.interrupt
+	t.wire, t.deadline = s.wire, j.deadline
 	silence := n.watch.begin(t)
 	err := sendDirect(j, s, t)
 
-	conclude := func(answered bool) {
-		var sent time.Time
-		if answered {
-			sent = silence.began
-		}
-		n.watch.end(silence, sent)
-		n.pool.giveBack(s)
-		t.record(err)
-		d.courier.pursue(route{node: n}, runs)
-		d.handOn(only)
-	}
+	direct := directTrip{call: only, socket: s, silence: silence, err: err}
 	switch {
 	case err != nil && !isReply(err) && s.wire.interrupted():
 		j.abandon()
 		go func() {
 			answered, broken := s.wire.awaitReply(n.readTimeout())
 			s.spoiled.Store(broken) // the interruption itself says nothing of the other connections
-			conclude(answered)
+			d.conclude(direct, answered)
 		}()
 	case err != nil || s.wire.interrupted(): // what follows may block
-		go conclude(err == nil || isReply(err))
+		go d.conclude(direct, err == nil || isReply(err))
 	default:
-		conclude(true)
+		d.conclude(direct, true)
 	}
 }
 
-// beginDirect returns a call for e and a socket for the call, or neither.
-func (d *dispatcher) beginDirect(id laneID, e *entry) (*call, *socket) {
+func (d *dispatcher) conclude(direct directTrip, answered bool) {
+	n, t := direct.call.lane.id.node, direct.silence.trip
+	var sent time.Time
+	if answered {
+		sent = direct.silence.began
+	}
+	n.watch.end(direct.silence, sent)
+	n.pool.giveBack(direct.socket)
+	t.record(direct.err)
+	d.courier.pursue(route{node: n}, t.runs)
+	d.handOn(direct.call)
+}
+
+// beginOrEnqueue returns a call for e and a socket for the call, or else queues e.
+func (d *dispatcher) beginOrEnqueue(id laneID, e *entry) (*call, *socket) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.lanes) > 0 || d.ctx.Err() != nil {
-		return nil, nil
+	var s *socket
+	if len(d.lanes) == 0 && d.ctx.Err() == nil {
+		s = id.node.borrowInterruptible()
 	}
-	s := id.node.borrowInterruptible()
 	if s == nil {
+		d.enqueueLocked(id, e)
 		return nil, nil
 	}
 	l := d.laneOf(id)
@@ -86,20 +94,16 @@ func (n *node) borrowInterruptible() *socket {
 	})
 }
 
-// sendDirect interrupts the wire when the job's time is up. No interruption comes after it has returned.
+// sendDirect interrupts the wire when the caller's context ends, but not after it has
+// returned. The watch sees to the deadline.
 func sendDirect(j *job, s *socket, t *trip) error {
-	var stops []func() bool
-	if j.caller.Done() != nil {
-		stops = append(stops, context.AfterFunc(j.caller, t.interrupt))
+	if j.caller.Done() == nil {
+		return s.send(j.conn, t.cmds)
 	}
-	if !j.deadline.IsZero() {
-		stops = append(stops, time.AfterFunc(time.Until(j.deadline), t.interrupt).Stop)
-	}
+	stop := context.AfterFunc(j.caller, s.wire.interrupt)
 	err := s.send(j.conn, t.cmds)
-	for _, stop := range stops {
-		if !stop() {
-			t.interrupt()
-		}
+	if !stop() {
+		s.wire.interrupt()
 	}
 	return err
 }

@@ -31,8 +31,12 @@ func (c *courier) exchange(to route, runs []*run) {
 
 // pursue follows a trip. It ends the tasks that have an outcome, and sends the rest again.
 func (c *courier) pursue(from route, runs []*run) {
+	unsettled := c.settle(from, runs)
+	if unsettled == nil {
+		return
+	}
 	var routes sync.WaitGroup
-	for to, again := range c.settle(from, runs) {
+	for to, again := range unsettled {
 		routes.Go(func() { c.exchange(to, again) })
 	}
 	routes.Wait()
@@ -96,7 +100,7 @@ func (c *courier) redirect(r *run, from route, addr string, asking bool) (to rou
 
 // probe reports whether the primary that now has key runs a script. It waits in no lane.
 func (c *courier) probe(key string) (answer bool) {
-	n, err := c.topology.nodeFor(c.prefix + key)
+	n, err := c.topology.nodeFor(c.prefix, key)
 	if err != nil {
 		return false
 	}

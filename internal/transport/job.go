@@ -29,9 +29,10 @@ type entry struct {
 	over    context.CancelFunc // set if it ended unanswered
 	copied  bool               // it was late, and copies of it are being sent
 	failed  bool               // its own round trip has failed since then
+	letGo   bool               // it was ended by its own round trip, and nothing else has it
 }
 
-type stage int
+type stage uint8
 
 const (
 	queued stage = iota
@@ -63,7 +64,7 @@ func (j *job) collect(report func(int, Outcome) bool) {
 }
 
 func (j *job) nextEnding() int {
-	if len(j.endings) == 0 {
+	if len(j.endings) == 0 && j.caller.Done() != nil {
 		select {
 		case i := <-j.endings:
 			return i
@@ -140,7 +141,7 @@ func (e *entry) giveUp(why error) {
 	}
 }
 
-// answer says that e's last round trip is over.
+// answer says that e's last round trip is over. Its caller must not use e again: see loneJobs.
 func (e *entry) answer(o Outcome) {
 	e.job.mu.Lock()
 	defer e.job.mu.Unlock()
@@ -151,6 +152,7 @@ func (e *entry) answer(o Outcome) {
 	case e.copied && o.Err != nil:
 		e.failed = true
 	default:
+		e.letGo = !e.copied
 		e.end(o)
 	}
 }

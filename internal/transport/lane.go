@@ -27,11 +27,12 @@ type dispatcher struct {
 	idleWorkers chan *call
 
 	mu    sync.Mutex
-	lanes map[laneID]*lane // those that have work
+	lanes []*lane // those that have work
+	spare *lane   // the last to have run out of it
 }
 
 func newDispatcher(ctx context.Context, via *courier) *dispatcher {
-	return &dispatcher{ctx: ctx, courier: via, idleWorkers: make(chan *call), lanes: map[laneID]*lane{}}
+	return &dispatcher{ctx: ctx, courier: via, idleWorkers: make(chan *call)}
 }
 
 // refuseQueued follows the end of ctx, after which nothing more is queued.
@@ -71,15 +72,27 @@ type call struct {
 
 // laneOf makes the lane if it has no work yet. The caller holds mu.
 func (d *dispatcher) laneOf(id laneID) *lane {
-	if d.lanes[id] == nil {
-		d.lanes[id] = &lane{id: id, holdUp: maxHoldUp}
+	for _, l := range d.lanes {
+		if l.id == id {
+			return l
+		}
 	}
-	return d.lanes[id]
+	l := d.spare
+	if l == nil || l.id != id {
+		l = &lane{id: id}
+	}
+	l.holdUp = maxHoldUp
+	d.lanes = append(d.lanes, l)
+	return l
 }
 
 func (d *dispatcher) enqueue(id laneID, chain *entry) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.enqueueLocked(id, chain)
+}
+
+func (d *dispatcher) enqueueLocked(id laneID, chain *entry) {
 	if d.ctx.Err() != nil {
 		chain.refuseAll(ErrClosed)
 		return
@@ -101,8 +114,11 @@ func (d *dispatcher) pump(l *lane) {
 			go d.work(next)
 		}
 	}
-	if len(l.chains)+len(l.calls) == 0 && d.lanes[l.id] == l {
-		delete(d.lanes, l.id)
+	if len(l.chains)+len(l.calls) > 0 {
+		return
+	}
+	if i := slices.Index(d.lanes, l); i >= 0 {
+		d.lanes, d.spare = slices.Delete(d.lanes, i, i+1), l
 	}
 }
 

@@ -61,6 +61,7 @@ type silence struct {
 	doubtAt     time.Time // a probe that leaves after this counts against it
 	overtakenAt time.Time // when such a probe was answered
 	givenUp     bool
+	timed       bool // see keepDeadline
 }
 
 func (s *silence) isLate(now time.Time) bool {
@@ -110,6 +111,7 @@ func (w *watch) begin(t *trip) *silence {
 	doubtAt := now.Add(w.patience(t, now) + t.replicaWait)
 	s := &silence{trip: t, began: now, allowance: w.allowance(), doubtAt: doubtAt}
 	w.silences = append(w.silences, s)
+	w.keepDeadline(s, now)
 	if !w.ticking { // a timer for each trip would cost a lone caller dearly
 		w.ticking = true
 		time.AfterFunc(watchEvery, w.tick)
@@ -150,6 +152,7 @@ func (w *watch) tick() {
 	time.AfterFunc(watchEvery, w.tick)
 
 	for _, s := range w.silences {
+		w.keepDeadline(s, now)
 		if s.trip.isProbe() || !s.isLate(now) {
 			continue
 		}
@@ -198,9 +201,22 @@ func (w *watch) giveUpTask(s *silence, e *entry) {
 
 // interrupt does nothing once the trip is over, since its connection may have another.
 func (w *watch) interrupt(s *silence) {
-	if s.trip.interrupt != nil && slices.Contains(w.silences, s) {
-		s.trip.interrupt()
+	if s.trip.wire != nil && slices.Contains(w.silences, s) {
+		s.trip.wire.interrupt()
 	}
+}
+
+// keepDeadline sets a timer for the trip's deadline once that is near. Most trips end long before.
+func (w *watch) keepDeadline(s *silence, now time.Time) {
+	if s.timed || s.trip.deadline.IsZero() || s.trip.deadline.Sub(now) > 2*watchEvery {
+		return
+	}
+	s.timed = true
+	time.AfterFunc(s.trip.deadline.Sub(now), func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.interrupt(s)
+	})
 }
 
 // sendProbe sends one probe for all the trips in doubt. The longer that they have been

@@ -27,7 +27,7 @@ func (c *Conn) RouteOf(ctx context.Context, key string) (Primary, error) {
 			return Primary{}, NotSent{err}
 		}
 	}
-	n, err := c.topology.nodeFor(c.prefix + key)
+	n, err := c.topology.nodeFor(c.prefix, key)
 	if err != nil {
 		c.topology.refresh()
 		return Primary{}, NotSent{err}

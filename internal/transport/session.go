@@ -69,7 +69,7 @@ func (c *Conn) Doubt(key string) {
 		return
 	}
 	c.topology.refresh()
-	if n, err := c.topology.nodeFor(c.prefix + key); err == nil {
+	if n, err := c.topology.nodeFor(c.prefix, key); err == nil {
 		n.pool.doubtOlder(time.Now())
 	}
 }

@@ -36,7 +36,7 @@ func (c *Conn) Subscribe(key, channel string, s Subscriber) {
 	if !c.topology.loaded() {
 		return
 	}
-	n, err := c.topology.nodeFor(c.prefix + key)
+	n, err := c.topology.nodeFor(c.prefix, key)
 	if err == nil && n.channels.add(channel, key) {
 		go c.keepSubscribed(&subscription{node: n, subscriber: s, pause: firstReconnect})
 	}
@@ -50,7 +50,7 @@ type subscription struct {
 
 func (c *Conn) keepSubscribed(sub *subscription) {
 	moved := func(key string) bool {
-		owner, err := c.topology.nodeFor(c.prefix + key)
+		owner, err := c.topology.nodeFor(c.prefix, key)
 		return err != nil || owner != sub.node
 	}
 	for ; ; sub.pause = min(2*sub.pause, slowReconnect) {

@@ -20,7 +20,7 @@ type topology interface {
 	load() error
 	// refresh asks for a newer slot map, in the background.
 	refresh()
-	nodeFor(key string) (*node, error)
+	nodeFor(prefix, key string) (*node, error)
 	// nodeAt returns the node that from has named in a redirection, or nil if none can be followed.
 	nodeAt(addr string, from *node) *node
 	close()
@@ -29,12 +29,12 @@ type topology interface {
 // single is one server, or the primary that Sentinel names.
 type single struct{ node *node }
 
-func (single) loaded() bool                    { return true }
-func (single) load() error                     { return nil }
-func (single) refresh()                        {}
-func (s single) nodeFor(string) (*node, error) { return s.node, nil }
-func (single) nodeAt(string, *node) *node      { return nil }
-func (s single) close()                        { s.node.pool.retire() }
+func (single) loaded() bool                         { return true }
+func (single) load() error                          { return nil }
+func (single) refresh()                             {}
+func (s single) nodeFor(_, _ string) (*node, error) { return s.node, nil }
+func (single) nodeAt(string, *node) *node           { return nil }
+func (s single) close()                             { s.node.pool.retire() }
 
 // A cluster takes its slot map, and each node's settings, from go-redis.
 type cluster struct {
@@ -91,8 +91,8 @@ func (c *cluster) fetchMap() error {
 // refresh is needed because go-redis does not see our commands fail.
 func (c *cluster) refresh() { c.client.ReloadState(context.Background()) }
 
-func (c *cluster) nodeFor(key string) (*node, error) {
-	client, err := c.client.MasterForKey(context.Background(), key)
+func (c *cluster) nodeFor(prefix, key string) (*node, error) {
+	client, err := c.client.MasterForKey(context.Background(), prefix+key)
 	if err != nil {
 		return nil, err
 	}

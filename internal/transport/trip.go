@@ -21,7 +21,10 @@ type trip struct {
 	wait        *redis.Cmd    // nil without replicas
 	replicas    int
 	replicaWait time.Duration
-	interrupt   func() // set if a caller's goroutine waits for the reply
+
+	// Set if a caller's goroutine waits for the reply.
+	wire     *wire
+	deadline time.Time // may be zero
 }
 
 // newTrip takes a readTimeout that is not above 0 for none.
