@@ -8,8 +8,8 @@ const (
 
 	// How many candidates a second the polls of a longer list cover. One command passes over a run
 	// of plain keys in one slot. Any other key costs the server a command, or a script, of its own.
-	cheapPollRate  = 4000
-	costlyPollRate = 500
+	cheapPollRate  = 2000
+	costlyPollRate = 250
 )
 
 // A rota says which candidates each poll of a long list covers. It goes through the list in

@@ -41,8 +41,8 @@ func TestARotaCoversEveryCandidateInItsTimeUnderAnyPolicy(t *testing.T) {
 
 func TestEveryPollMeetsALongRunOfNeighbours(t *testing.T) {
 	candidates, now := numbered("", 100_000), time.Now()
-	r, run := newRota(len(candidates), cheapPollRate, 777, now), candidates[54_321:][:200]
-	for poll := range 120 {
+	r, run := newRota(len(candidates), cheapPollRate, 777, now), candidates[54_321:][:400]
+	for poll := range 220 {
 		if !slices.ContainsFunc(r.due(candidates, now), func(key string) bool { return slices.Contains(run, key) }) {
 			t.Fatalf("poll %d has none of them", poll)
 		}

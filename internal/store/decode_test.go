@@ -41,7 +41,8 @@ func TestRepliesDecode(t *testing.T) {
 	wantDecoded(t, TakeRequest{}, list("handed over", 7), TakeResult{Fence: 7, Standing: Standing{Handed: true}})
 	wantDecoded(t, TakeRequest{}, list("refused", reserved), TakeResult{Holders: holders})
 	wantDecoded(t, TakeRequest{}, list("refused", reserved, list(99, 3, 1, 1)), TakeResult{Holders: holders, Standing: standing})
-	wantDecoded(t, TakeSomeRequest{}, list(7, list(2), list()), TakeSomeResult{Fence: 7, Taken: []string{"b"}})
+	wantDecoded(t, TakeSomeRequest{Limit: 1}, list(7, list(2), list()), TakeSomeResult{Fence: 7, Taken: []string{"b"}})
+	wantDecoded(t, TakeSomeRequest{}, list(0, list(2), list()), TakeSomeResult{Vacant: true})
 	wantDecoded(t, CheckInRequest{}, list(list(), list(99, 0, 0, 0)), CheckInResult{Standing: Standing{Ticket: 99}})
 	wantDecoded(t, renewRequest{}, list(), nil)
 	wantDecoded(t, renewRequest{}, list(2), []string{"b"})
@@ -77,7 +78,7 @@ func TestMalformedReplyIsAnUnknownOutcome(t *testing.T) {
 	held := list(list(1, 1, "string", "x"))
 	wantMalformed(t, TakeRequest{}, int64(0), int64(-1), list(), list(7), list("handed over", 0), list("granted", 7),
 		list("refused", list()), list("refused", list("x")), list("refused", list(list(3, 1, "string", "x"))), list("refused", held, list()))
-	wantMalformed(t, TakeSomeRequest{}, int64(0), list(7, list(3), list()), list(7, list("a"), list()),
+	wantMalformed(t, TakeSomeRequest{Limit: 1}, int64(0), list(7, list(3), list()), list(7, list("a"), list()),
 		list(0, list(1), list()), list(7, list(1), held), list(0, list(), list()))
 	wantMalformed(t, renewRequest{}, int64(0), list(0), list(3))
 	wantMalformed(t, ConfirmRequest{}, int64(3), int64(-1), list())

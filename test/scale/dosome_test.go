@@ -99,5 +99,5 @@ func TestAWaitingDoSomeSendsOnlyAPartOfALongListEachSecond(t *testing.T) {
 	const candidates, bytesEach = 50_000, len("$15\r\nlease:row:12345\r\n")
 	waiting := newServer(t).waitOnHeld(1, candidates, 0, time.Second)
 	// The default policy polls up to 9 times in its first second, each time for a quarter of a second's share.
-	atMost(t, "candidates sent in a second", waiting.received/float64(bytesEach)/waiting.elapsed.Seconds(), 20_000)
+	atMost(t, "candidates sent in a second", waiting.received/float64(bytesEach)/waiting.elapsed.Seconds(), 10_000)
 }
