@@ -10,7 +10,7 @@ const maxHolders = 100
 
 // A BusyError says who was in the way at the last attempt. It matches [ErrBusy].
 type BusyError struct {
-	Holders  []Holder // those in the way: at least 1, and at most 100
+	Holders  []Holder // those in the way: at least 1, at most 100, and of those who share a key only a few
 	Attempts int      // as the retry policy counts them
 }
 
@@ -24,7 +24,7 @@ func (e *BusyError) Error() string {
 		keys[h.Key]++
 	}
 	others := ""
-	if n := keys[e.Holders[0].Key] - 1; n > 0 {
+	if n := max(keys[e.Holders[0].Key], e.Holders[0].sharers) - 1; n > 0 {
 		others = ", and by " + count(n, "more holder")
 	}
 	if n := len(keys) - 1; n > 0 {

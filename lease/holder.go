@@ -19,6 +19,7 @@ type Holder struct {
 
 	token     string // empty unless Leasehold wrote the key
 	redisType string // empty for a string
+	sharers   int    // of the key, if it is shared
 }
 
 // Token returns the [Lease.Token] of the lease that has the key. It is empty if
@@ -26,7 +27,7 @@ type Holder struct {
 func (h Holder) Token() string { return h.token }
 
 func holderFrom(h store.Holder) Holder {
-	return Holder{Key: h.Key, Owner: h.Owner, TTL: h.TTL, Reserved: h.ReservedBy != "", Shared: h.Permits > 0, token: h.Token, redisType: h.Type}
+	return Holder{Key: h.Key, Owner: h.Owner, TTL: h.TTL, Reserved: h.ReservedBy != "", Shared: h.Permits > 0, token: h.Token, redisType: h.Type, sharers: h.Sharers}
 }
 
 func holdersFrom(found []store.Holder) (holders []Holder) {

@@ -35,32 +35,15 @@ func writeEachKey[R any](c call, r request[R], p Part) ([]R, error) {
 }
 
 func sendAlone[R any](c call, r request[R], parts []Part) ([]R, []error) {
-	if len(parts) == 0 {
-		return nil, nil
-	}
 	tasks := make([]transport.Task, len(parts))
 	for i, p := range parts {
-		tasks[i] = c.taskAlone(r.task(p, ""))
+		tasks[i] = r.task(p, "")
 	}
 	results, errs := make([]R, len(parts)), make([]error, len(parts))
-	c.store.conn.Run(c.ctx, c.by, tasks, func(i int, o transport.Outcome) bool {
+	for i, o := range c.runFolding(tasks) {
 		results[i], errs[i] = resultOf(c, r, decoder{part: parts[i], alone: true}, o)
-		return true
-	})
-	return results, errs
-}
-
-// tryAlone sends tasks whose outcomes do not matter.
-func (c call) tryAlone(tasks []transport.Task) {
-	for i, t := range tasks {
-		tasks[i] = c.taskAlone(t)
 	}
-	c.store.conn.Run(c.ctx, c.by, tasks, func(int, transport.Outcome) bool { return true })
-}
-
-func (c call) taskAlone(t transport.Task) transport.Task {
-	t.Alone, t.LeadArgs, t.Caller = true, c.store.leadArgs(), c.caller
-	return t
+	return results, errs
 }
 
 // gravest returns the one error that stands for errs. It is on its way for as long as any of them is.

@@ -14,11 +14,16 @@ type Holder struct {
 
 	Token, Owner string // both empty unless Leasehold wrote the key
 	Permits      int    // how many holders it allows; 0 unless it shares the key
+	Sharers      int    // how many hold it, whether or not they are listed; 0 unless it shares the key
+	Stamp        Stamp  // zero if an older version wrote the key
 	Unfinished   bool   // the token's attempt may yet be rolled back; known only to another such attempt
 	Foreign      string // the start of a string that another program wrote
 	Type         string // Redis's name for the key's type, unless it is a string
 	ReservedBy   Entry  // set if the key is free, but promised to this waiter
 }
+
+// SinceRenewal returns how long ago the holder last renewed the key, or else was granted it. It needs a Stamp.
+func (h Holder) SinceRenewal() time.Duration { return max(h.Stamp.TTL-h.TTL, 0) }
 
 // KeysHeld counts the keys of holders, some of whom may share one.
 func KeysHeld(holders []Holder) int {
@@ -50,6 +55,7 @@ func (d *decoder) holders(reply any) (holders []Holder) {
 func (d *decoder) holder(fields []any) Holder {
 	key, ms, kind, text := d.key(at(fields, 0)), d.number(at(fields, 1)), d.text(at(fields, 2)), d.text(at(fields, 3))
 	permits, _ := at(fields, 4).(int64)
+	sharers, _ := at(fields, 5).(int64)
 
 	const longest = math.MaxInt64 / int64(time.Millisecond)
 	h := Holder{Key: key, Slot: d.part.Slot, TTL: time.Duration(min(ms, longest)) * time.Millisecond}
@@ -59,10 +65,10 @@ func (d *decoder) holder(fields []any) Holder {
 	case "string", "unfinished":
 		switch value, ours := ParseValue(text); {
 		case permits > 0:
-			h.Token, h.Owner, _ = strings.Cut(text, " ")
-			h.Permits = int(min(permits, AnyNumber))
+			h.Token, h.Owner, _ = strings.Cut(string(value), " ")
+			h.Permits, h.Sharers, h.Stamp = int(min(permits, AnyNumber)), int(sharers), stampIn(text)
 		case ours && ms >= 0: // a value with no expiry is someone's data, however it begins
-			h.Token, h.Owner = value.Token(), value.Owner()
+			h.Token, h.Owner, h.Stamp = value.Token(), value.Owner(), stampIn(text)
 		default:
 			h.Foreign = text
 		}

@@ -2,7 +2,9 @@ package store
 
 import (
 	"crypto/rand"
+	"crypto/sha1"
 	"encoding/base64"
+	"encoding/hex"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -145,6 +147,13 @@ func NewsChannel(prefix string) string { return WakeChannel(prefix, "news") }
 // gatePart is the key named by a slot's gate and suffix, for a task that runs alone.
 func (l *layout) gatePart(slot int, suffix string) Part {
 	return Part{Keys: []string{strings.TrimPrefix(l.gate(slot)+suffix, l.prefix)}, Slot: slot}
+}
+
+// crowdPart is the set that has a shared key's crowd, for a task that runs alone.
+func (l *layout) crowdPart(key string) Part {
+	lock := l.prefix + key
+	sum := sha1.Sum([]byte(lock))
+	return l.gatePart(l.slotOf(lock), "*"+hex.EncodeToString(sum[:]))
 }
 
 // counterPart is a slot's fence counter, for a task that runs alone.

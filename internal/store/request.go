@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/transport"
@@ -49,6 +50,24 @@ func (c call) failureOf(err error) error {
 		return ErrClusterNode
 	}
 	return apartFromContexts(Classify(err))
+}
+
+// runAlone sends tasks of one key each, with no helper keys, and returns how each ended.
+func (c call) runAlone(tasks []transport.Task) []transport.Outcome {
+	if len(tasks) == 0 {
+		return nil
+	}
+	tasks = slices.Clone(tasks)
+	for i := range tasks {
+		t := &tasks[i]
+		t.Alone, t.LeadArgs, t.Caller = true, c.store.leadArgs(), c.caller
+	}
+	outcomes := make([]transport.Outcome, len(tasks))
+	c.store.conn.Run(c.ctx, c.by, tasks, func(i int, o transport.Outcome) bool {
+		outcomes[i] = o
+		return true
+	})
+	return outcomes
 }
 
 // The lead arguments that lua/prelude.lua describes. They are never changed.

@@ -14,5 +14,5 @@ func (c call) strike(h Home, name string) {
 	for _, set := range memberSets {
 		tasks = append(tasks, newTask(strikeScript, l.gatePart(l.slotAt(h), set), name))
 	}
-	c.tryAlone(tasks)
+	c.runAlone(tasks)
 }

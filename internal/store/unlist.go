@@ -15,5 +15,5 @@ func (c call) unlist(value Value, p Part) {
 		lock := l.prefix + key
 		tasks[i] = newTask(unlistScript, l.gatePart(l.slotOf(lock), ledger), lock, value.Token())
 	}
-	c.tryAlone(tasks)
+	c.runAlone(tasks)
 }

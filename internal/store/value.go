@@ -58,3 +58,21 @@ type Claim struct {
 	TTL      time.Duration
 	Replicas int // how many must have it; a shortfall is an error with the Effect Partial
 }
+
+// A Stamp is what the server adds to a value as it grants a key.
+type Stamp struct {
+	Granted time.Time // by the server's clock
+	TTL     time.Duration
+}
+
+// stampIn reads the line that lua/stamp.lua adds to a value, if text has one.
+func stampIn(text string) Stamp {
+	_, line, _ := strings.Cut(text, "\n@")
+	grantedText, ttlText, _ := strings.Cut(line, " ")
+	micros, grantedErr := strconv.ParseInt(grantedText, 10, 64)
+	ms, ttlErr := strconv.ParseInt(ttlText, 10, 32)
+	if grantedErr != nil || ttlErr != nil {
+		return Stamp{}
+	}
+	return Stamp{Granted: time.UnixMicro(micros), TTL: time.Duration(ms) * time.Millisecond}
+}

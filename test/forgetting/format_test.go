@@ -38,7 +38,7 @@ func TestFormat3IsStored(t *testing.T) {
 		rdb.Get(ctx, gate+"/seal").Val(): `sealed \d{16}`,
 		members("/roll"):                 `\S{16} host 1=\d{13}`,
 		members("/terms"):                `\S{16} host 1=30000`,
-		members("/ledger"):               fmt.Sprintf(`%x\d{13} %s host 1=0`, sha1.Sum([]byte("lease:k")), l.Token()),
+		members("/ledger"):               fmt.Sprintf(`%x\d{13} %s host 1\n@\d{16} 30000=0`, sha1.Sum([]byte("lease:k")), l.Token()),
 	} {
 		if !regexp.MustCompile("^" + want + "$").MatchString(got) {
 			t.Errorf("stored %q, want %s", got, want)

@@ -2,6 +2,7 @@ package holding_test
 
 import (
 	"errors"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,7 +33,7 @@ func TestStoredFormat(t *testing.T) {
 		if !slices.Equal(got, Keys("lease:row:7", fenceKey)) {
 			t.Fatalf("stored %q", got)
 		}
-		if got := rdb.Get(t.Context(), "lease:row:7").Val(); got != l.Token()+" host 1" {
+		if got := rdb.Get(t.Context(), "lease:row:7").Val(); !regexp.MustCompile("^" + l.Token() + ` host 1\n@\d{15,16} 30000$`).MatchString(got) {
 			t.Errorf("the lock's value is %q", got)
 		}
 		if got := rdb.PTTL(t.Context(), "lease:row:7").Val(); got < 20*time.Second || got > 30*time.Second {

@@ -75,7 +75,7 @@ func TestSharedKeyOutlivesAClockThatIsSetBack(t *testing.T) {
 				sharers(t, c, len(held))
 				WantErr(t, try(t, c, Keys("k")), lease.ErrBusy)
 				stored := s.Client(t).Get(t.Context(), Prefix+"k").Val()
-				if !regexp.MustCompile(`^\S+ shared(\n\S+ 3 \d+ .*)+$`).MatchString(stored) {
+				if !regexp.MustCompile(`^\S+ shared(\n\S+ 3 \d+ .*\n\+ 0 0 .*)+$`).MatchString(stored) {
 					t.Errorf("an older client cannot read %q", stored)
 				}
 				for _, l := range held {

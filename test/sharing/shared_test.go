@@ -36,11 +36,11 @@ func TestSharedKeyIsStoredInFormat2AndLooksHeldInFormat1(t *testing.T) {
 		a := Hold(t, c, Keys("k"), lease.Shared(), lease.WithOwner("host a"), lease.WithTTL(time.Hour))
 		b := Hold(t, c, Keys("k"), lease.WithPermits(4), lease.WithOwner("host b"), lease.WithTTL(time.Minute))
 		group := a.Token()[:14] + "8" + a.Token()[15:]
-		expiry := "3600000"
+		expiry := "3600001"
 		if s.Kind == testredis.OneSlot || s.Kind == testredis.VirtualOneSlot { // the grant's confirmation has extended it
 			expiry = `360\d{4}`
 		}
-		want := fmt.Sprintf(`^%s shared\n%s 2147483647 %s host a\n%s 4 6\d{4} host b$`, group, a.Token(), expiry, b.Token())
+		want := fmt.Sprintf(`^%s shared\n%s 2147483647 %s host a\n\+ 0 0 \d{15,16} 3600000\n%s 4 6\d{4} host b\n\+ 0 0 \d{15,16} 60000$`, group, a.Token(), expiry, b.Token())
 		if got := rdb.Get(t.Context(), Prefix+"k").Val(); !regexp.MustCompile(want).MatchString(got) {
 			t.Errorf("the key holds %q", got)
 		}

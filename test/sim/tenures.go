@@ -49,15 +49,24 @@ type member struct {
 	early        time.Duration // by how much it runs out before the key, on the server's clock
 }
 
-// membersOf reads format 1, and the lines that follow it in a shared key.
+// isShared reports whether value has lines for members. A plain lock's second line is its stamp.
+func isShared(value string) bool {
+	_, rest, more := strings.Cut(value, "\n")
+	return more && !strings.HasPrefix(rest, "@")
+}
+
+// membersOf reads a plain lock, or the lines of a shared key.
 func membersOf(value string) (members []member) {
-	first, rest, shared := strings.Cut(value, "\n")
-	if !shared {
+	first, rest, _ := strings.Cut(value, "\n")
+	if !isShared(value) {
 		token, owner, _ := strings.Cut(first, " ")
 		return []member{{token: token, owner: owner}}
 	}
 	var last time.Duration
 	for line := range strings.SplitSeq(rest, "\n") {
+		if strings.HasPrefix(line, "+ ") { // a stamp
+			continue
+		}
 		fields := strings.SplitN(line, " ", 4) // token, limit, expiry, owner
 		expiry, err := time.ParseDuration(fields[2] + "ms")
 		if err != nil {
@@ -92,7 +101,7 @@ func (w *world) noteChange(c simnet.Change) {
 		}
 		return
 	}
-	if c.Cause == simnet.Command && before.until > now && before.text == c.Value && strings.Contains(c.Value, "\n") {
+	if c.Cause == simnet.Command && before.until > now && before.text == c.Value && isShared(c.Value) {
 		for _, t := range before.tenures {
 			t.evicted = 0
 		}

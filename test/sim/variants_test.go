@@ -170,11 +170,11 @@ var variants = []variant{
 	},
 	{
 		name: "a clock that is set back spoils a shared key", scenarios: "clock", rule: "renewed until done", seed: 0,
-		file: lua + "shares.lua", old: "      restartClock(group)\n", new: "      return\n",
+		file: lua + "shares.lua", old: "local raise =", new: "if left > last then return nil end local raise =",
 	},
 	{
 		name: "a reader is taken to exclude other readers", scenarios: "tangle", rule: "no false deadlock", seed: 24,
-		file: lua + "shares.lua", old: "text, member.limit}", new: "text, 1}",
+		file: lua + "shares.lua", old: "text, member.limit,", new: "text, 1,",
 	},
 	{
 		name: "waits run out before anyone reads them", scenarios: "ring", rule: "one gives way", seed: 0,
@@ -290,7 +290,7 @@ var variants = []variant{
 	{
 		name: "a renewal is not written to the ledger", scenarios: "evict-forget", rule: "renewed until done", seed: 8,
 		needs: func(s setup) bool { return s.ttl <= time.Second },
-		file:  lua + "keys.lua", old: "      noteLock(key, successor or value, ms)\n", new: "      if successor then noteLock(key, successor, ms) end\n",
+		file:  lua + "keys.lua", old: "if ledger then", new: "if ledger and successor then",
 	},
 	{
 		name: "a release stays in the ledger", scenarios: "evict", rule: "tokens serve once", seed: 0,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -76,8 +77,8 @@ func TestReleaseHandsTheKeyToTheNextWaiterWithoutARequest(t *testing.T) {
 			if next.Fence() <= l.Fence() || tokens[next.Token()] {
 				t.Fatalf("fence %d follows %d, or the token %s served before", next.Fence(), l.Fence(), next.Token())
 			}
-			if got, want := rdb.Get(t.Context(), Prefix+"k").Val(), fmt.Sprint(next.Token(), " waiter ", i); got != want {
-				t.Fatalf("the lock's value is %q, want %q", got, want)
+			if got, want := rdb.Get(t.Context(), Prefix+"k").Val(), fmt.Sprint(next.Token(), " waiter ", i, "\n@"); !strings.HasPrefix(got, want) {
+				t.Fatalf("the lock's value is %q, want %q and a stamp", got, want)
 			}
 			l, tokens[next.Token()] = next, true
 		}

@@ -1,10 +1,11 @@
 -- Who is in the way. A holder is a list: its key's position within the task, the
 -- milliseconds that it has left, its kind, and its text. A member of a shared key
--- adds how many holders it allows.
+-- adds how many holders it allows, and how many the key has.
 --
 -- The kind is the key's type, and a string's text is the start of its value. Other
 -- files add the kinds "unfinished", and "reserved", whose text is an entry.
 local POSITION, MS_LEFT, KIND, TEXT = 1, 2, 3, 4
+local LAST_BYTE = '319' -- of the longest value, with its stamp
 
 -- Adds to found, until it has limit, those who keep value out of key. Reports
 -- whether key exists.
@@ -13,14 +14,14 @@ local function addHolders(found, limit, key, position, value)
   if ms == -2 then
     return false
   end
-  local kind, text = 'string', redis.pcall('GETRANGE', key, '0', '299')
+  local kind, text = 'string', redis.pcall('GETRANGE', key, '0', LAST_BYTE)
   if type(text) ~= 'string' then
     kind = call('TYPE', key).ok
-    text = kind == 'string' and call('GETRANGE', key, '0', '299') or ''
+    text = kind == 'string' and call('GETRANGE', key, '0', LAST_BYTE) or ''
   end
   if looksShared(text) then
     local admitted = sharing(value) and shares.admits(key, value)
-    if admitted or openShares().list(key, position, found, limit) then
+    if admitted or openShares().list(key, position, found, limit, value == '') then
       return true
     end
   end
@@ -28,7 +29,8 @@ local function addHolders(found, limit, key, position, value)
   return true
 end
 
--- Lists up to limit holders that keep value out of KEYS[first..last].
+-- Lists up to limit holders that keep value out of KEYS[first..last]. Of those who share
+-- a key it lists a few, or for an empty value all.
 local function holders(first, last, limit, value)
   local found = {}
   for from = first, last, STRIDE do

@@ -12,15 +12,16 @@ end
 local function own(first, last, value)
   local member = sharing(value)
   local values = member and {} or call('MGET', unpack(KEYS, first, last))
-  local same = 0
-  while values[same + 1] == value do
+  local token = string.sub(value, 1, 37) -- with its space
+  local usual, same = values[1] or '', 0
+  local usualIsOurs = string.sub(usual, 1, 37) == token and not looksShared(usual)
+  while usualIsOurs and values[same + 1] == usual do
     same = same + 1
   end
   if first + same > last then
     return {unpack(KEYS, first, last)}, {}
   end
 
-  local token = string.sub(value, 1, 37) -- with its space
   local mine, missing = {}, {}
   for position = 1, last - first + 1 do
     local key, stored = KEYS[first + position - 1], values[position] or ''
@@ -59,9 +60,11 @@ local function extend(mine, value, ms, successor)
     if not (shares and shares.replace(key, value, successor or value, ms)) then
       call('PEXPIRE', key, ms) -- first, since a full server refuses SET only as a script's first write
       if successor then
-        call('SET', key, successor, 'PX', ms)
+        call('SET', key, stamped(successor, ms), 'PX', ms)
       end
-      noteLock(key, successor or value, ms)
+      if ledger then
+        ledger.keep(key, call('GET', key), ms)
+      end
     end
   end
 end

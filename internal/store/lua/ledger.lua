@@ -67,11 +67,20 @@ if hasLedger or not ALONE and string.byte(PASS) == 76 then -- 'L'
     want(key, false)
   end
 
+  -- A crowd's set has no TTL while the ledger has its key. It then gets the longest, since
+  -- the key may only seem to have run out, on a node with another clock.
+  local function letCrowdRunOut(member, successor)
+    if string.find(member, CROWD, 1, true) and not string.find(successor or '', CROWD, 1, true) then
+      pcall(call, 'PEXPIRE', GATE .. '*' .. string.sub(member, 1, 40), '86400000')
+    end
+  end
+
   -- Hashes are spread evenly, so the members that follow any one are a fair sample.
-  local function addRunOut(members, count)
+  local function addRunOut(members, count, rewritten)
     local from = '[' .. redis.sha1hex(digits(now()))
     for _, member in ipairs(call('ZRANGE', LEDGER, from, '+', 'BYLEX', 'LIMIT', '0', digits(count))) do
-      if deadlineOf(member) <= millis then
+      if deadlineOf(member) <= millis and not rewritten[member] then
+        letCrowdRunOut(member)
         members[#members + 1] = member
       end
     end
@@ -85,10 +94,11 @@ if hasLedger or not ALONE and string.byte(PASS) == 76 then -- 'L'
 
   -- For each lock that it adds it looks at two others, so those that have run out stay few.
   function ledger.save()
-    local old, new, added = {}, {}, 0
+    local old, new, rewritten, added = {}, {}, {}, 0
     for _, key in ipairs(changed) do
       if stored[key] then
-        old[#old + 1] = stored[key]
+        old[#old + 1], rewritten[stored[key]] = stored[key], true
+        letCrowdRunOut(stored[key], wanted[key])
       elseif wanted[key] then
         added = added + 1
       end
@@ -98,7 +108,7 @@ if hasLedger or not ALONE and string.byte(PASS) == 76 then -- 'L'
       end
     end
     if added > 0 and hasLedger then
-      addRunOut(old, 2 * added)
+      addRunOut(old, 2 * added, rewritten)
     end
     inChunks('ZREM', old)
     inChunks('ZADD', new)

@@ -28,6 +28,9 @@ local granting -- whether the seal allows grants; nil until that is known
 -- In a half-moved slot a task has one key, and runs alone: with no helper keys, and so no lines.
 local ALONE = #KEYS == 1
 
+-- The token of the member that stands for a shared key's crowd. See crowds.lua.
+local CROWD = '00000000-0000-8000-8000-000000000000'
+
 -- Where the next task begins.
 local nextKey, nextArg = ALONE and 1 or 7, 4
 local replies = {}

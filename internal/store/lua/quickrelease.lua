@@ -1,14 +1,14 @@
 -- The common release: of exclusive keys that are all still ours, and that nobody
 -- waits for. A run of only those ends here, as in quicktake.lua.
 
--- Deletes KEYS[first..last] if each has just this value, which no shared key does.
+-- Deletes KEYS[first..last] if all hold one text, with value's token, which no shared key begins with.
 local function deleteWhole(first, last, value)
-  if first == last then
-    return redis.pcall('GET', KEYS[first]) == value and call('DEL', KEYS[first])
+  local texts = call('MGET', unpack(KEYS, first, last))
+  if string.sub(texts[1] or '', 1, 37) ~= string.sub(value, 1, 37) then
+    return false
   end
-  local values = call('MGET', unpack(KEYS, first, last))
-  for i = 1, #values do
-    if values[i] ~= value then
+  for i = 2, #texts do
+    if texts[i] ~= texts[1] then
       return false
     end
   end

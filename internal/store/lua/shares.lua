@@ -1,12 +1,9 @@
 -- Keys that have several holders. A caller that allows others has the value
--- "<token> <owner>\n<limit>". Its key holds "<group> shared", and then for each
--- member "\n<token> <limit> <expiry> <owner>".
+-- "<token> <owner>\n<limit>".
 --
 -- Expiries are milliseconds on a clock of the key's own: the key runs out at the
 -- greatest. So a member lasts just as a plain lock would, whatever the servers'
 -- clocks say. A run reads each group once, and saves it as the run ends.
-
-local SHARED = ' shared\n' -- follows the 36 bytes of a group's name
 
 local shares
 local function openShares()
@@ -16,44 +13,70 @@ local function openShares()
   local groups = {}
   shares = {}
 
-  local function memberLine(token, limit, expiry, owner)
-    return '\n' .. token .. ' ' .. limit .. ' ' .. digits(expiry) .. ' ' .. owner
-  end
+  local ROOM = 8 -- for members in a key's text
+  local FIRST_TICK = 1 -- by which a stamp's line has run out
 
-  local function ownerOf(member)
-    return string.match(member.line, '^\n%S+ %d+ %S+ (.*)')
-  end
-
-  local function add(group, line, token, limit, expiry)
-    local member = {line = line, token = token, limit = limit, expiry = expiry}
-    group.order[#group.order + 1] = member
-    group.members[token] = member
-    group.count = group.count + 1
-    group.limits[limit] = (group.limits[limit] or 0) + 1
-  end
-
-  local function remove(group, token)
-    local member = group.members[token]
-    if member then
-      group.members[token] = nil
-      group.count = group.count - 1
-      group.limits[member.limit] = group.limits[member.limit] - 1
-    end
-  end
-
+  -- members has those that the run has met, by token, and false for one that is not there.
+  -- order has those that are not in the crowd. count and limits are of them all.
   local function newGroup(header)
-    return {header = header, order = {}, members = {}, limits = {}, count = 0, now = 0, last = 0}
+    return {header = header, order = {}, members = {}, limits = {}, count = 0, now = FIRST_TICK, last = FIRST_TICK}
   end
 
-  -- A server's clock that is set back gives a key more time left than its own
-  -- clock has counted. Expiries must not go below zero, so that clock starts again.
-  local function restartClock(group)
-    for _, member in ipairs(group.order) do
-      member.expiry = member.expiry - group.now
-      member.line = memberLine(member.token, member.limit, member.expiry, ownerOf(member))
+  local function tally(group, limit, change)
+    group.count = group.count + change
+    group.limits[limit] = (group.limits[limit] or 0) + change
+  end
+
+  local function add(group, member)
+    group.order[#group.order + 1] = member
+    group.members[member.token] = member
+    tally(group, member.limit, 1)
+  end
+
+  local function remove(group, member)
+    group.members[member.token] = false
+    tally(group, member.limit, -1)
+    if member.entries then
+      crowds.remove(group.crowd, member)
+      group.changed = true
     end
-    group.last = group.last - group.now
-    group.now = 0
+  end
+
+  local function find(group, token)
+    if group.members[token] == nil and group.crowd then
+      local member = crowds.find(group.crowd, token)
+      group.members[token] = member or false
+      if member and member.expiry < group.now then
+        remove(group, member)
+      end
+    end
+    return group.members[token]
+  end
+
+  local function enterCrowd(group, crowd)
+    group.crowd = crowd
+    for limit, count in pairs(crowd.limits) do
+      tally(group, limit, count)
+    end
+    for _, member in ipairs(crowds.runOut(crowd, group.now)) do
+      remove(group, member)
+    end
+  end
+
+  local function readMembers(text)
+    local members, last, at = {}, 0, 44
+    while at <= #text do
+      local member, after = readMember(text, at)
+      if not member then
+        return nil
+      elseif member.token ~= '+' then
+        member.text = string.sub(text, at, after - 1)
+        members[#members + 1] = member
+        last = math.max(last, member.expiry)
+      end
+      at = after
+    end
+    return members, last
   end
 
   -- Returns key's group, if it is shared.
@@ -62,37 +85,63 @@ local function openShares()
       return groups[key]
     end
     local text, left = call('GET', key), call('PTTL', key)
-    local group, at = newGroup(string.sub(text, 1, 43)), 44
-    while at <= #text do
-      local token, limit, expiry, after = string.match(text, '^\n(%S+) (%d+) (%-?%d+) [^\n]*()', at)
-      if not token or left < 0 then
-        return -- someone's data, however it begins
-      end
-      expiry = tonumber(expiry)
-      add(group, string.sub(text, at, after - 1), token, tonumber(limit), expiry)
-      group.last = math.max(group.last, expiry)
-      at = after
+    local members, last = readMembers(text)
+    if not members or left < 0 then
+      return nil -- a plain lock, or someone's data, however it begins
     end
+    -- A server's clock that is set back gives a key more time left than its own
+    -- clock has counted. Expiries must not go below zero, so that clock starts again.
+    local raise = math.max(FIRST_TICK + left - last, 0)
+    local group = newGroup(string.sub(text, 1, 43))
+    group.last = last + raise
     group.now = group.last - left
-    if group.now < 0 then
-      restartClock(group)
-    end
-    for _, member in ipairs(group.order) do
-      if member.expiry < group.now then
-        remove(group, member.token)
+    for _, member in ipairs(members) do
+      if raise > 0 then
+        member.expiry, member.text = member.expiry + raise, nil
+      end
+      if member.expiry >= group.now then
+        local crowd = member.token == CROWD and openCrowds().read(key, member)
+        if crowd then
+          enterCrowd(group, crowd)
+        else
+          add(group, member)
+        end
       end
     end
     groups[key] = group
     return group
   end
 
-  local function save(key, group)
-    local texts, last = {group.header}, 0
+  -- Returns the members that stay in the text. Those that were there must, since they
+  -- may be an older client's.
+  local function seat(key, group)
+    local seated, newcomers = {}, {}
     for _, member in ipairs(group.order) do
       if group.members[member.token] == member then
-        texts[#texts + 1] = member.line
-        last = math.max(last, member.expiry)
+        table.insert(member.new and newcomers or seated, member)
       end
+    end
+    if #seated + #newcomers > ROOM and newcomers[1] and not (group.crowd or group.members[CROWD]) then
+      group.crowd = openCrowds().begin(key)
+    end
+    for _, member in ipairs(newcomers) do
+      if group.crowd and #seated >= ROOM then
+        crowds.add(group.crowd, member)
+      else
+        seated[#seated + 1] = member
+      end
+    end
+    return seated
+  end
+
+  local function save(key, group)
+    local seated = seat(key, group)
+    local standIn = group.crowd and crowds.saveLeavers(group.crowd)
+    seated[#seated + 1] = standIn
+    local texts, last = {group.header}, 0
+    for i, member in ipairs(seated) do
+      texts[i + 1] = member.text or memberText(member, member.expiry)
+      last = math.max(last, member.expiry)
     end
     local text, left = table.concat(texts), math.max(call('PTTL', key), 0)
     local ms = math.max(left + last - group.last, 1)
@@ -101,14 +150,22 @@ local function openShares()
     end
     call('SET', key, text, 'PX', digits(ms))
     noteLock(key, text, ms)
+    if standIn then
+      crowds.saveJoiners(group.crowd, ms)
+    end
     group.last, group.changed = last, false
   end
 
+  -- A member that is there already keeps its stamp.
   local function enrol(group, value, ms)
     local token, owner, limit = string.match(value, '^(%S+) (.*)\n(%d+)$')
-    local expiry = group.now + tonumber(ms)
-    remove(group, token)
-    add(group, memberLine(token, limit, expiry, owner), token, tonumber(limit), expiry)
+    local former = find(group, token)
+    local stamp = '\n+ 0 0 ' .. stampFor(ms)
+    if former then
+      stamp = string.match(former.about, '\n.*') or ''
+      remove(group, former)
+    end
+    add(group, {token = token, limit = tonumber(limit), expiry = group.now + tonumber(ms), about = owner .. stamp, new = true})
     group.changed = true
   end
 
@@ -118,7 +175,7 @@ local function openShares()
 
   function shares.has(key, value)
     local group = groupAt(key)
-    return group and group.members[string.sub(value, 1, 36)]
+    return group and find(group, string.sub(value, 1, 36))
   end
 
   -- Reports whether key's holders, with value among them, would number no more
@@ -151,6 +208,16 @@ local function openShares()
     save(key, groups[key])
   end
 
+  -- Deletes key, whoever has it.
+  function shares.discard(key)
+    local crowd = groups[key] and groups[key].crowd
+    groups[key] = nil
+    call('DEL', key)
+    if crowd then
+      call('DEL', crowd.set)
+    end
+  end
+
   -- Gives a member's place to successor for ms, or gives it up. Reports false if
   -- key is not shared. shares.has must come first.
   function shares.replace(key, value, successor, ms)
@@ -158,40 +225,47 @@ local function openShares()
     if not group then
       return false
     end
-    remove(group, string.sub(value, 1, 36))
+    if successor ~= value then
+      remove(group, find(group, string.sub(value, 1, 36)))
+    end
     group.changed = true
     if successor then
       enrol(group, successor, ms)
     elseif group.count == 0 then
-      groups[key] = nil
-      call('DEL', key)
+      shares.discard(key)
       noteFree(key)
     end
     return true
   end
 
-  -- Deletes key, whoever has it.
-  function shares.discard(key)
-    groups[key] = nil
-    call('DEL', key)
-  end
-
-  -- Adds key's members to found, as holders.lua describes them, until it has limit.
-  -- Reports false if key is not shared.
-  function shares.list(key, position, found, limit)
+  -- Adds key's members to found, as holders.lua describes them, until it has limit. Of a crowd
+  -- it adds only the first to run out, unless whole is set. Reports false if key is not shared.
+  function shares.list(key, position, found, limit, whole)
     local group = groupAt(key)
     if not group then
       return false
     end
-    for _, member in ipairs(group.order) do
-      if #found == limit then
-        break
-      elseif group.members[member.token] == member then
-        local text = member.token .. ' ' .. ownerOf(member)
-        found[#found + 1] = {position, member.expiry - group.now, 'string', text, member.limit}
+    local function name(member)
+      if #found ~= limit then
+        local text = member.token .. ' ' .. string.gsub(member.about, '\n%+ 0 0 ', '\n@')
+        found[#found + 1] = {position, member.expiry - group.now, 'string', text, member.limit, group.count}
       end
     end
-    return true
+    local before = #found
+    if group.crowd then
+      for _, member in ipairs(crowds.live(group.crowd, group.now, whole and -1 or 1 + #group.crowd.left)) do
+        local met = group.members[member.token]
+        if (met == nil or met and met.entries) and (whole or #found == before) then
+          name(member)
+        end
+      end
+    end
+    for _, member in ipairs(group.order) do
+      if group.members[member.token] == member and (whole or #found - before <= ROOM) then
+        name(member)
+      end
+    end
+    return #found > before
   end
 
   function shares.saveAll()
@@ -209,11 +283,6 @@ end
 -- If so, shares is open.
 local function sharing(value)
   return string.find(value, '\n', 1, true) and openShares()
-end
-
--- Reports whether what a key holds begins as a group does.
-local function looksShared(text)
-  return string.sub(text, 37, 44) == SHARED
 end
 
 local function saveShares()

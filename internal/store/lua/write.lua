@@ -30,10 +30,11 @@ end
 
 -- Writes all of keys[first..last] or none, and reports which.
 local function writeExclusive(keys, first, last, value, ms)
-  local written = setIfAllFree(keys, first, last, value, ms)
+  local text = stamped(value, ms)
+  local written = setIfAllFree(keys, first, last, text, ms)
   if written and ledger then
     for i = first, last do
-      ledger.keep(keys[i], value, ms)
+      ledger.keep(keys[i], text, ms)
     end
   end
   return written

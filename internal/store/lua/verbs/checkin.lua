@@ -1,4 +1,4 @@
--- Needs: tasks fence seal ledger gate write shares holders admit lines notices serve place
+-- Needs: tasks fence seal ledger gate stamp write members crowds shares holders admit lines notices serve place
 --
 -- Joins the keys' lines for lifeMs, and names a holder that is in the way. A waiter
 -- for any of the keys is told of one only if all are held or reserved. The reply is

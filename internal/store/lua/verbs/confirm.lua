@@ -1,4 +1,4 @@
--- Needs: tasks fence seal ledger shares keys
+-- Needs: tasks fence seal ledger stamp members crowds shares keys
 --
 -- Extends the keys of an attempt that has all its parts, ends its unfinished mark,
 -- and raises the counter to its fence. The reply is the position of a key that has

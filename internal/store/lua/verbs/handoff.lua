@@ -1,4 +1,4 @@
--- Needs: tasks fence seal ledger shares keys
+-- Needs: tasks fence seal ledger stamp members crowds shares keys
 --
 -- Puts a voucher's value in former's place, if it is not there yet. The reply is the
 -- position of a key that has neither, or 0.

@@ -1,4 +1,4 @@
--- Needs: tasks fence ledger shares holders
+-- Needs: tasks fence ledger stamp members crowds shares holders
 --
 -- The reply lists the holders that keep value out, which an empty value makes all of them.
 

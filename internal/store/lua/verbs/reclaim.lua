@@ -1,4 +1,4 @@
--- Needs: tasks fence seal news ledger write shares holders admit keys
+-- Needs: tasks fence seal news ledger stamp write members crowds shares holders admit keys
 --
 -- Extends a lease's keys and, if the pass allows it, puts back those that Redis has
 -- forgotten. The reply is {positions of the keys that are lost, how many were put back}.
@@ -81,6 +81,7 @@ local function reclaim(first, last, value, ms, fence, ttl)
     openReclaims()
   end
   local lost = {}
+  formerStamp = fence .. ' ' .. ttl -- a fence is about the time of its grant
   for _, position in ipairs(missing) do
     if not putBack(first + position - 1, value, ms, tonumber(fence), tonumber(ttl)) then
       lost[#lost + 1] = position

@@ -1,4 +1,4 @@
--- Needs: tasks fence seal ledger shares keys
+-- Needs: tasks fence seal ledger stamp members crowds shares keys
 --
 -- Extends the keys that have value's token. The reply lists the positions of the others.
 

@@ -1,4 +1,4 @@
--- Needs: tasks receipts fence seal verdict ledger shares keys
+-- Needs: tasks receipts fence seal verdict ledger stamp members crowds shares keys
 --
 -- Keeps the keys that have value's token for ms, under retired, out of reach of
 -- any late renewal. The reply is the verdict, as for a release.

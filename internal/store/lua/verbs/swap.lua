@@ -1,4 +1,4 @@
--- Needs: tasks fence seal ledger shares keys
+-- Needs: tasks fence seal ledger stamp members crowds shares keys
 --
 -- Grants value the place of former, a voucher's. The reply is {fence, 0}, or {0, position} for a key
 -- that has neither. A task that runs alone gets no fence.
