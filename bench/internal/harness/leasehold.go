@@ -76,8 +76,9 @@ func (l leasehold) Keep(ctx context.Context, key string) (Kept, error) {
 
 func (l leasehold) Close() error { return errors.Join(l.client.Close(), l.rdb.Close()) }
 
+// busyIsGivingUp leaves a deadlock an error, since no workload can have one.
 func busyIsGivingUp(err error) error {
-	if errors.Is(err, lease.ErrBusy) {
+	if errors.Is(err, lease.ErrBusy) && !errors.Is(err, lease.ErrDeadlock) {
 		return ErrGaveUp
 	}
 	return err

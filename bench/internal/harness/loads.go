@@ -25,7 +25,7 @@ func loads() []load {
 		{Workload{Name: "keys", kind: arriving, Keys: 10, Batch: 1, Hold: exactly(20 * ms)}, []float64{200, 400, 750, 1500}},
 		{Workload{Name: "batches", kind: arriving, Keys: 50, Batch: 5, Hold: exactly(10 * ms)}, []float64{150, 300, 750, 1500}},
 		{Workload{Name: "tagged", kind: arriving, Keys: 50, Batch: 5, Hold: exactly(10 * ms), hashTag: "{tag}"}, []float64{150, 300, 750, 1500}},
-		{Workload{Name: "readers", kind: reading, Keys: 1, Batch: 1, Hold: exactly(10 * ms), Traffic: Traffic{writeEvery: 10}}, []float64{300, 600, 1200, 2700}},
+		{Workload{Name: "readers", kind: reading, Keys: 1, Batch: 1, Hold: exactly(10 * ms), Traffic: Traffic{writeEvery: 10}}, []float64{300, 600, 1200, 3000}},
 		{Workload{Name: "permits", kind: limiting, Keys: 1, Batch: 1, Permits: 100, Hold: exactly(100 * ms)}, []float64{450, 900, 1500, 3000}},
 		{Workload{Name: "some", kind: sharing, Keys: 20, Batch: 1, Hold: exactly(40 * ms)}, []float64{200, 400, 750, 1500}},
 		// Its calls wait long enough to search for deadlocks, which begins after a second.

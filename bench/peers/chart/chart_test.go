@@ -29,9 +29,35 @@ func TestChartShowsEveryContenderAndItsMedian(t *testing.T) {
 }
 
 func TestChartRefusesOtherInput(t *testing.T) {
-	for _, input := range []string{"", "hot: 64 workers", "{}"} {
+	for _, input := range []string{"", "hot: 64 workers", "{}", `{"curves": [{"name": "keys"}]}`} {
 		if drawChart(strings.NewReader(input), io.Discard) == nil {
 			t.Errorf("%q was drawn", input)
+		}
+	}
+}
+
+func TestLoadChartHasAPanelForEachKindAndShowsLosses(t *testing.T) {
+	const point = `{"offered_per_second": 1500, "figures": {"issued_per_second": {"median": 1490}, "grants_per_second": {"median": 300, "max": 310}}}`
+	const report = `{"runs": 1, "curves": [
+		{"name": "batches", "description": "5 of 50", "points": [` + point + `,
+			{"offered_per_second": 90000, "tenfold": true}]},
+		{"name": "permits", "description": "100", "points": [{"offered_per_second": 3000, "figures": {"leases_lost": {"max": 3}}}]},
+		{"name": "batches", "cluster": true, "points": [` + point + `]},
+		{"name": "tagged", "cluster": true, "points": [` + point + `]}]}`
+	var out strings.Builder
+	if err := drawChart(strings.NewReader(report), &out); err != nil {
+		t.Fatal(err)
+	}
+	svg := out.String()
+	if err := xml.Unmarshal([]byte(svg), new(struct{})); err != nil {
+		t.Error(err)
+	}
+	for text, want := range map[string]int{
+		">batches: 5 of 50<": 1, ">permits: 100<": 1, ">tagged": 0, ">one server<": 2, ">cluster<": 1, ">cluster, one slot<": 1,
+		">1500<": 1, ">80000<": 0, " lost<": 1, ">3 lost<": 1, "NaN": 0,
+	} {
+		if got := strings.Count(svg, text); got != want {
+			t.Errorf("the chart has %q %d times, want %d", text, got, want)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Chart draws the JSON report of the peers benchmark as SVG.
+// Chart draws the JSON report of the peers benchmark, or of bench -load, as SVG.
 //
 //	go run ./chart < report.json > chart.svg
 package main
@@ -40,6 +40,7 @@ const (
 	panelsPerRow                      = 3
 	panelWidth, panelHeight           = 270, 150
 	margin, captionHeight   vg.Length = 12, 22
+	lineHeight              vg.Length = 13
 )
 
 func main() {
@@ -55,7 +56,10 @@ func main() {
 func drawChart(in io.Reader, out io.Writer) error {
 	var report harness.Report
 	if err := json.NewDecoder(in).Decode(&report); err != nil {
-		return fmt.Errorf("the input is not the output of peers -json: %w", err)
+		return fmt.Errorf("the input is not the output of peers -json or bench -load -json: %w", err)
+	}
+	if plots := loadPanels(report.Curves); len(plots) > 0 {
+		return drawSheet(out, report, plots, loadPanelHeight, loadCaption)
 	}
 	var plots []*plot.Plot
 	for _, panel := range panels {
@@ -68,23 +72,37 @@ func drawChart(in io.Reader, out io.Writer) error {
 	if len(plots) == 0 {
 		return errors.New("the report has no workload that the chart shows")
 	}
+	return drawSheet(out, report, plots, panelHeight)
+}
 
+// drawSheet lays the panels out, above the notes and a line on how they were measured.
+func drawSheet(out io.Writer, report harness.Report, plots []*plot.Plot, height vg.Length, notes ...string) error {
+	footer := captionHeight + lineHeight*vg.Length(len(notes))
 	tiles := draw.Tiles{
 		Cols: min(len(plots), panelsPerRow), Rows: (len(plots) + panelsPerRow - 1) / panelsPerRow,
-		PadX: margin, PadY: margin, PadTop: margin, PadLeft: margin, PadRight: margin, PadBottom: margin + captionHeight,
+		PadX: margin, PadY: margin, PadTop: margin, PadLeft: margin, PadRight: margin, PadBottom: margin + footer,
 	}
-	svg := vgsvg.New(panelWidth*panelsPerRow, panelHeight*vg.Length(tiles.Rows)+captionHeight)
+	svg := vgsvg.New(panelWidth*panelsPerRow, height*vg.Length(tiles.Rows)+footer)
 	canvas := draw.New(svg)
 	canvas.SetColor(paper) // a transparent chart is unreadable on a dark page
 	canvas.Fill(canvas.Path())
 	for i, p := range plots {
 		p.Draw(tiles.At(canvas, i%tiles.Cols, i/tiles.Cols))
 	}
-	caption := fmt.Sprintf("%s; %s. Medians of %d runs; lines span the range.", report.Server, report.Machine, report.Runs)
-	if report.RTT > 0 {
-		caption += fmt.Sprintf(" %v added to each round trip.", report.RTT)
+	for i, line := range append(notes, caption(report)) {
+		canvas.FillText(textStyle(9), vg.Point{X: margin, Y: margin + 4 + lineHeight*vg.Length(len(notes)-i)}, line)
 	}
-	canvas.FillText(textStyle(9), vg.Point{X: margin, Y: margin + 4}, caption)
 	_, err := svg.WriteTo(out)
 	return err
+}
+
+func caption(report harness.Report) string {
+	text := fmt.Sprintf("%s; %s.", report.Server, report.Machine)
+	if report.Runs > 1 {
+		text += fmt.Sprintf(" Medians of %d runs; lines span the range.", report.Runs)
+	}
+	if report.RTT > 0 {
+		text += fmt.Sprintf(" %v added to each round trip.", report.RTT)
+	}
+	return text
 }
