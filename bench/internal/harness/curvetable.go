@@ -13,7 +13,7 @@ var loadColumns = []column{
 	{figure: Grants, heading: "grants/s", format: whole},
 	{figure: serverCPU, heading: "cpu", format: seconds, note: "the server's CPU time per grant, with what it spent on calls that gave up"},
 	{figure: commands, heading: "commands", format: number, note: "per grant, with those inside scripts"},
-	{figure: serverBusy, heading: "busy", format: percent, note: "the share of a core that all primaries used"},
+	{figure: serverBusy, heading: "busy", format: wholePercent, note: "the share of a core that all primaries used"},
 	{figure: waitP50, heading: "p50", format: seconds},
 	{figure: WaitP99, heading: "p99", format: seconds, note: "a wait ends with a grant, or with giving up"},
 	{figure: bystanderP50, heading: "free p50", format: seconds, note: "how long a bystander on one of the same clients took to get a free key"},

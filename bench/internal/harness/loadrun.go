@@ -44,13 +44,13 @@ func runLoad(ctx context.Context, srv *server, w Workload, seed uint64) (_ sampl
 
 	run := &loadRun{openLoop: openLoop{trial: t}, call: t.newCall()}
 	start := run.begin()
-	var before, after usage
+	var before, after tally
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return run.offer(running, start, run.end, run.serve) })
 	group.Go(func() error { return others.takeFreeKey(running, run.end) })
 	group.Go(func() error {
-		before = run.usageAt(running, run.steady)
-		after = run.usageAt(running, run.end)
+		before = run.tallyAt(running, run.steady)
+		after = run.tallyAt(running, run.end)
 		return nil
 	})
 	if err := group.Wait(); err != nil {
@@ -138,30 +138,28 @@ func (l *loadRun) sample() sample {
 	return s
 }
 
-// A usage is what the server has done so far. It has its own time and count of
-// grants, since a swamped server answers late.
-type usage struct {
-	cpu      time.Duration
-	commands float64
-	grants   int64
-	at       time.Time
+// A tally has its own time and count of grants, since a swamped server answers late.
+type tally struct {
+	usage
+	grants int64
+	at     time.Time
 }
 
-func (l *loadRun) usageAt(ctx context.Context, when time.Time) usage {
+func (l *loadRun) tallyAt(ctx context.Context, when time.Time) tally {
 	pause(ctx, time.Until(when))
-	return usage{cpu: l.server.cpu(ctx), commands: l.server.commands(ctx), grants: l.everGranted.Load(), at: time.Now()}
+	used := l.server.usage(ctx)
+	return tally{usage: used, grants: l.everGranted.Load(), at: time.Now()}
 }
 
-// addCost leaves out what the server did not say.
-func (s sample) addCost(before, after usage) {
-	grants := float64(after.grants - before.grants)
-	if cpu := (after.cpu - before.cpu).Seconds(); before.cpu > 0 && cpu > 0 {
-		s.values[serverBusy] = cpu / after.at.Sub(before.at).Seconds()
-		if grants > 0 {
-			s.values[serverCPU] = cpu / grants
-		}
+// addCost adds nothing if the server did not say.
+func (s sample) addCost(before, after tally) {
+	if before.cpu == 0 || after.cpu <= before.cpu {
+		return
 	}
-	if sent := after.commands - before.commands; before.commands > 0 && sent > 0 && grants > 0 {
-		s.values[commands] = sent / grants
+	cpu := (after.cpu - before.cpu).Seconds()
+	s.values[serverBusy] = cpu / after.at.Sub(before.at).Seconds()
+	if grants := float64(after.grants - before.grants); grants > 0 {
+		s.values[serverCPU] = cpu / grants
+		s.values[commands] = (after.commands - before.commands) / grants
 	}
 }

@@ -55,6 +55,9 @@ func (w Workload) scaled(n int) Workload {
 
 func (w Workload) describeLoad() string {
 	calls := fmt.Sprintf("%d of %s", w.Batch, count(w.Keys, "key"))
+	if w.Keys == 1 {
+		calls = "one key"
+	}
 	switch {
 	case w.hashTag != "":
 		calls += " in one slot"

@@ -26,10 +26,10 @@ func (t *trial) newPhase() *phase {
 
 // cost runs f, and adds the round trips and server CPU that it took.
 func (t *trial) cost(ctx context.Context, p *phase, f func() error) error {
-	cpu, trips := t.server.cpu(ctx), t.meter.roundTrips.Load()
+	cpu, trips := t.server.usage(ctx).cpu, t.meter.roundTrips.Load()
 	err := f()
 	p.roundTrips += t.meter.roundTrips.Load() - trips
-	if after := t.server.cpu(ctx); cpu > 0 && after > cpu {
+	if after := t.server.usage(ctx).cpu; cpu > 0 && after > cpu {
 		p.serverCPU += after - cpu
 	}
 	return err

@@ -174,37 +174,31 @@ func readInfo(ctx context.Context, rdb redis.Cmdable, section string) map[string
 	return fields
 }
 
-// sumInfo adds up fields of INFO over all primaries. It returns 0 if one does not say.
-func (s *server) sumInfo(ctx context.Context, section string, fields ...string) float64 {
+// A usage is what all primaries have done so far. It is zero if one of them does not say.
+type usage struct {
+	cpu      time.Duration
+	commands float64 // with those inside scripts
+}
+
+// usage asks each primary once, so that the figures are of one moment.
+func (s *server) usage(ctx context.Context) usage {
 	var mu sync.Mutex
-	var total float64
+	var total usage
 	err := s.forEachPrimary(ctx, func(ctx context.Context, node *redis.Client) error {
-		info := readInfo(ctx, node, section)
+		info := readInfo(ctx, node, "default")
+		user, userErr := strconv.ParseFloat(info["used_cpu_user"], 64)
+		system, systemErr := strconv.ParseFloat(info["used_cpu_sys"], 64)
+		commands, commandsErr := strconv.ParseFloat(info["total_commands_processed"], 64)
 		mu.Lock()
 		defer mu.Unlock()
-		for _, field := range fields {
-			value, err := strconv.ParseFloat(info[field], 64)
-			if err != nil {
-				return err
-			}
-			total += value
-		}
-		return nil
+		total.cpu += time.Duration((user + system) * float64(second))
+		total.commands += commands
+		return errors.Join(userErr, systemErr, commandsErr)
 	})
 	if err != nil {
-		return 0
+		return usage{}
 	}
 	return total
-}
-
-// cpu returns the CPU time that all primaries have used, or 0 if one does not say.
-func (s *server) cpu(ctx context.Context) time.Duration {
-	return time.Duration(s.sumInfo(ctx, "cpu", "used_cpu_user", "used_cpu_sys") * float64(second))
-}
-
-// commands is like cpu, and counts the commands inside scripts too.
-func (s *server) commands(ctx context.Context) float64 {
-	return s.sumInfo(ctx, "stats", "total_commands_processed")
 }
 
 func (s *server) reach(ctx context.Context) error {

@@ -134,7 +134,9 @@ func (f frame) drawSeries(s series) {
 		arrivals, grants := point.Figures[harness.Issued].Median, point.Figures[harness.Grants]
 		dot := f.at(arrivals, grants.Median)
 		line = append(line, dot)
-		f.stroke(draw.LineStyle{Color: s.color, Width: 0.7}, f.at(arrivals, grants.Min), f.at(arrivals, grants.Max))
+		if grants.Min < grants.Max {
+			f.stroke(draw.LineStyle{Color: s.color, Width: 0.7}, f.at(arrivals, grants.Min), f.at(arrivals, grants.Max))
+		}
 		f.DrawGlyphNoClip(draw.GlyphStyle{Color: s.color, Radius: dotRadius, Shape: draw.CircleGlyph{}}, dot)
 		if lost := point.Figures[harness.LeasesLost].Max; lost > 0 {
 			label := textStyle(8)
