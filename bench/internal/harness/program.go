@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"golang.org/x/term"
 
+	"github.com/leasehold/leasehold/internal/excerpt"
 	"github.com/leasehold/leasehold/retry"
 )
 
@@ -51,7 +52,7 @@ func (p Program) Run(ctx context.Context, args []string, stdout, stderr io.Write
 		return 0
 	}
 	if err != nil {
-		fmt.Fprintf(stderr, "%s: %v\nRun with -h for the workloads and flags.\n", p.Name, err)
+		fmt.Fprintf(stderr, "%s: %v\nRun with -h for the workloads and flags.\n", p.Name, excerpt.Of(err.Error()))
 		return exitUsage
 	}
 	switch err := c.run(ctx, stdout, stderr); {
@@ -61,7 +62,7 @@ func (p Program) Run(ctx context.Context, args []string, stdout, stderr io.Write
 		fmt.Fprintf(stderr, "%s: interrupted\n", p.Name)
 		return exitInterrupted
 	default:
-		fmt.Fprintf(stderr, "%s: %v\n", p.Name, err)
+		fmt.Fprintf(stderr, "%s: %v\n", p.Name, excerpt.Of(err.Error()))
 		return exitFailed
 	}
 }

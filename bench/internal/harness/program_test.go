@@ -241,3 +241,10 @@ func TestBadFlagsAreRefusedBeforeAnythingRuns(t *testing.T) {
 		}
 	}
 }
+
+func TestAnErrorDoesNotRepeatAllOfALongFlag(t *testing.T) {
+	status, _, stderr := run(t.Context(), "-workload "+strings.Repeat("x", 100_000))
+	if status != exitUsage || len(stderr) > 1000 || !strings.Contains(stderr, "choose from") {
+		t.Errorf("exit status %d, and %d bytes", status, len(stderr))
+	}
+}

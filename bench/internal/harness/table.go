@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/leasehold/leasehold/internal/excerpt"
 )
 
 func (r Report) printHeading(out io.Writer) {
@@ -60,7 +62,7 @@ func (c Comparison) printTable(out io.Writer, withSpread bool) {
 	table.Flush()
 	for _, r := range c.Results {
 		if r.Failure != "" {
-			fmt.Fprintf(out, "  %s has no figures: %q\n", r.Name, r.Failure)
+			fmt.Fprintf(out, "  %s has no figures: %q\n", r.Name, excerpt.Of(r.Failure))
 		}
 	}
 }

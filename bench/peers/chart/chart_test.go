@@ -36,6 +36,21 @@ func TestChartRefusesOtherInput(t *testing.T) {
 	}
 }
 
+type endlessBlanks struct{}
+
+func (endlessBlanks) Read(p []byte) (int, error) {
+	for i := range p {
+		p[i] = ' '
+	}
+	return len(p), nil
+}
+
+func TestChartRefusesEndlessInput(t *testing.T) {
+	if err := drawChart(endlessBlanks{}, io.Discard); err == nil || !strings.Contains(err.Error(), "64 MiB") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestLoadChartHasAPanelForEachKindAndShowsLosses(t *testing.T) {
 	const point = `{"offered_per_second": 1500, "figures": {"issued_per_second": {"median": 1490}, "grants_per_second": {"median": 300, "max": 310}}}`
 	const report = `{"runs": 1, "curves": [

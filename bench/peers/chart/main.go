@@ -43,6 +43,8 @@ const (
 	lineHeight              vg.Length = 13
 )
 
+const maxReport = 64 << 20
+
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) > 1 {
@@ -53,10 +55,24 @@ func main() {
 	}
 }
 
+func readReport(in io.Reader) (report harness.Report, err error) {
+	text, err := io.ReadAll(io.LimitReader(in, maxReport+1))
+	if err != nil {
+		return report, err
+	}
+	if len(text) > maxReport {
+		return report, fmt.Errorf("a report may have at most %d MiB", maxReport>>20)
+	}
+	if err := json.Unmarshal(text, &report); err != nil {
+		return report, fmt.Errorf("the input is not the output of peers -json or bench -load -json: %w", err)
+	}
+	return report, nil
+}
+
 func drawChart(in io.Reader, out io.Writer) error {
-	var report harness.Report
-	if err := json.NewDecoder(in).Decode(&report); err != nil {
-		return fmt.Errorf("the input is not the output of peers -json or bench -load -json: %w", err)
+	report, err := readReport(in)
+	if err != nil {
+		return err
 	}
 	if plots := loadPanels(report.Curves); len(plots) > 0 {
 		return drawSheet(out, report, plots, loadPanelHeight, loadCaption)
