@@ -2,98 +2,51 @@ package lease
 
 import (
 	"context"
-	"crypto/rand"
-	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/deadlock"
 	"github.com/leasehold/leasehold/internal/store"
 )
 
-// This file runs package deadlock's search, for the nested calls that have waited a second.
+// This file does package deadlock's I/O, for the nested calls that have waited a second.
 
+// A ring ends within postAfter, postEvery, three times renewEvery and twice confirmEvery, and its round trips.
 const (
-	searchAfter = time.Second
-	searchEvery = 200 * time.Millisecond
+	postAfter    = time.Second
+	postEvery    = 200 * time.Millisecond // if the waits have changed
+	renewEvery   = 2 * postEvery
+	confirmEvery = 100 * time.Millisecond
 
-	// maxWaitKeys is the most keys that a wait names. A larger batch names those
-	// that last kept it out.
-	maxWaitKeys = 1000
+	// recheckEvery is for what no post tells of: a lock that Redis had lost and has
+	// back, or a holder that has gone and left only the line in a caller's way.
+	recheckEvery = 5 * time.Second
 )
 
-// A nestedCall is a call inside another lease, which may be part of a deadlock.
-type nestedCall struct {
-	request   *request
-	interrupt context.CancelCauseFunc // with a ringFound
-	mayJump   atomic.Bool             // the waiters ahead of it are waiting for it
-
-	holders []store.Holder    // at its last refusal; for the caller's goroutine
-	seen    deadlock.Sighting // for the searching goroutine
-
-	// Guarded by the searcher's mutex.
-	wait     deadlock.Wait
-	likeness string // equal for calls that want the same
-}
-
-// ringFound interrupts the call that gives way.
-type ringFound string
-
-func (r ringFound) Error() string { return string(r) }
-
-// A deadlockError is that call's error.
-type deadlockError struct {
-	ring ringFound
-	busy error
-}
-
-func (d deadlockError) Error() string   { return ErrDeadlock.Error() + ": " + string(d.ring) }
-func (d deadlockError) Unwrap() []error { return []error{ErrDeadlock, d.busy} }
-
-// A searcher has a goroutine while nested calls are waiting.
+// A searcher has two goroutines while nested calls are waiting: one posts their
+// waits, and one searches. So a long search lets no wait lapse.
 type searcher struct {
 	core *core
 
 	mu      sync.Mutex
-	calls   map[*nestedCall]struct{}
+	waits   map[*nestedCall]nestedWait
 	running bool
 }
 
-func newSearcher(c *core) *searcher { return &searcher{core: c, calls: map[*nestedCall]struct{}{}} }
+func newSearcher(c *core) *searcher { return &searcher{core: c, waits: map[*nestedCall]nestedWait{}} }
 
-// watch comes before each of a refused call's pauses. It enrols the call at its
-// first, so that waits are published in order of age, however long each call sleeps.
+// watch comes before a refused call's pauses.
 func (s *searcher) watch(call *nestedCall, holders []store.Holder) {
-	r := call.request
-	call.holders = firstHolders(holders)
-	keys := r.keys
-	if len(keys) > maxWaitKeys {
-		if r.limit > 0 { // a key that the wait does not name may come free
-			return
-		}
-		keys = nil
-		for _, h := range call.holders {
-			keys = append(keys, h.Key)
-		}
+	w, isNew := call.refused(holders)
+	if !isNew {
+		return
 	}
-
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w := &call.wait
-	if w.ID == "" {
-		*w = deadlock.Wait{ID: rand.Text(), Since: r.began.UnixMicro(), Permits: r.permits, Any: r.limit > 0}
-	}
-	w.Behind = holders[0].ReservedBy != ""
-	w.Keys = nil
-	for _, key := range keys {
-		w.Keys = append(w.Keys, []byte(key))
-	}
-	call.likeness = fmt.Sprintf("%s %d %t %t %q", r.outer.Token(), w.Permits, w.Any, w.Behind, keys)
-	s.calls[call] = struct{}{}
+	s.waits[call] = w
 	if !s.running {
 		s.running = true
-		s.core.pending.inBackground(func(context.Context) { s.run(s.core.pending.closing) })
+		s.core.pending.inBackground(func(context.Context) { s.run() })
 	}
 }
 
@@ -101,78 +54,137 @@ func (s *searcher) dismiss(call *nestedCall) {
 	call.interrupt(nil)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.calls, call)
+	delete(s.waits, call)
 }
 
-// run never withdraws what it has published: a wait whose beat has stopped confirms
-// no ring, and soon runs out.
-func (s *searcher) run(ctx context.Context) {
-	token := store.NewValue("").Token()
+func (s *searcher) run() {
+	ctx, stop := context.WithCancel(s.core.pending.closing)
+	changed := make(chan struct{}, 1)
+	var searching sync.WaitGroup
+	searching.Go(func() { s.keepSearching(ctx, changed) })
+	s.keepPosting(ctx, changed)
+	stop()
+	searching.Wait()
+}
+
+// keepPosting signals whenever any client has posted a wait, since that is when a ring can close.
+func (s *searcher) keepPosting(ctx context.Context, changed chan<- struct{}) {
+	var (
+		poster  = newPoster()
+		edition string
+		renewAt time.Time
+	)
 	for {
-		waits, running := s.dueWaits()
-		if !running {
-			return
+		began := time.Now()
+		var waits []deadlock.Wait
+		for _, w := range s.dueWaits() {
+			for l := range w.call.request.enclosing() {
+				w.Inside = append(w.Inside, l.Token())
+			}
+			waits = append(waits, w.Wait)
 		}
-		next := time.Now().Add(searchEvery)
-		if len(waits) > 0 {
-			_ = s.search(ctx, token, waits) // the next round tries again
+
+		if request := poster.Update(waits, !began.Before(renewAt)); request != nil {
+			renewAt = began.Add(renewEvery)
+			result, err := s.core.server.Post(ctx, began.Add(store.BoardLife), *request)
+			if err != nil || result.Lapsed {
+				poster = newPoster()
+			} else if result.Edition != edition {
+				edition = result.Edition
+				select {
+				case changed <- struct{}{}:
+				default:
+				}
+			}
 		}
-		if !sleepUntil(ctx, next) {
+		if len(waits) == 0 && s.stopIfIdle() || !sleepUntil(ctx, began.Add(postEvery)) {
 			return
 		}
 	}
 }
 
-// dueWaits returns the waits to publish. Of those that are alike it has the oldest, so
-// that a crowd inside one lease costs no more than one caller, and newcomers do
-// not keep changing a ring. With no calls, the goroutine must end.
-func (s *searcher) dueWaits() (waits map[*nestedCall]deadlock.Wait, running bool) {
+func newPoster() *deadlock.Poster { return deadlock.NewPoster(store.NewValue("").Token()) }
+
+func (s *searcher) stopIfIdle() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	oldest := map[string]*nestedCall{}
-	for call := range s.calls {
-		if other := oldest[call.likeness]; other == nil || call.wait.Compare(&other.wait) < 0 {
-			oldest[call.likeness] = call
-		}
-	}
-	waits = map[*nestedCall]deadlock.Wait{}
-	for _, call := range oldest {
-		if passed(call.request.began.Add(searchAfter)) {
-			call.wait.Beat++
-			waits[call] = call.wait
-		}
-	}
-	s.running = len(s.calls) > 0
-	return waits, s.running
+	s.running = len(s.waits) > 0
+	return !s.running
 }
 
-// search publishes the waits, reads all that they lead to, and acts on what it finds.
-func (s *searcher) search(ctx context.Context, token string, waits map[*nestedCall]deadlock.Wait) error {
-	by := time.Now().Add(store.PresenceLife)
-	search, inside := deadlock.NewSearch(), map[string][]deadlock.Wait{}
-	for call, w := range waits {
-		search.Follow(w)
-		for l := range call.request.enclosing() {
-			inside[l.Token()] = append(inside[l.Token()], w)
+// dueWaits has only the oldest of those that are alike, so that a crowd inside one
+// lease costs no more than one caller, and newcomers do not keep changing a ring.
+func (s *searcher) dueWaits() map[string]nestedWait {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	oldest := make(map[string]nestedWait, len(s.waits))
+	due := time.Now().Add(-postAfter)
+	for call, w := range s.waits {
+		if other, found := oldest[w.likeness]; !call.request.began.After(due) && (!found || w.ID < other.ID) {
+			oldest[w.likeness] = w
 		}
 	}
-	if err := s.core.server.Announce(ctx, by, token, deadlock.Labels(inside)); err != nil {
-		return err
-	}
-	for keys := search.Next(); len(keys) > 0; keys = search.Next() {
-		holders, err := look(ctx, by, s.core.server, "", keys)
+	return oldest
+}
+
+func (s *searcher) keepSearching(ctx context.Context, changed <-chan struct{}) {
+	var last deadlock.Findings
+	for pause := recheckEvery; ; {
+		if await(ctx, time.Now().Add(pause), changed); ctx.Err() != nil {
+			return
+		}
+		waits := s.dueWaits()
+		findings, err := s.search(ctx, waits, last)
 		if err != nil {
-			return err
+			pause = renewEvery
+			continue
 		}
-		search.Found(holders)
+		last, pause = findings, recheckEvery
+		if actOn(findings, waits) {
+			pause = confirmEvery
+		}
+	}
+}
+
+// search reads all that the suspects among waits lead to, in two round trips for each level.
+func (s *searcher) search(ctx context.Context, waits map[string]nestedWait, last deadlock.Findings) (deadlock.Findings, error) {
+	by := func() time.Time { return time.Now().Add(store.BoardLife) }
+	var calls []deadlock.Call
+	for _, w := range waits {
+		calls = append(calls, w.forSearch())
+	}
+	wanted, err := s.core.server.ReadBoard(ctx, by(), deadlock.WhoWants(calls))
+	if err != nil {
+		return last, err
 	}
 
-	findings := search.Findings()
-	for call, w := range waits {
-		if ring, must := findings.MustGiveWay(w, &call.seen); must {
-			call.interrupt(ringFound(ring))
+	search := deadlock.NewSearch(deadlock.Suspects(calls, wanted), last)
+	for keys := search.Next(); len(keys) > 0; keys = search.Next() {
+		holders, err := look(ctx, by(), s.core.server, "", keys)
+		if err != nil {
+			return last, err
 		}
-		call.mayJump.Store(findings.MayJump(w))
+		notes, err := s.core.server.ReadBoard(ctx, by(), search.FoundHolders(holders))
+		if err != nil {
+			return last, err
+		}
+		search.FoundWaits(notes)
 	}
-	return nil
+	return search.Findings(), nil
+}
+
+// actOn reports whether any of waits is on a ring, which must then be watched until it ends.
+func actOn(f deadlock.Findings, waits map[string]nestedWait) (onRing bool) {
+	for _, w := range waits {
+		if ring, must := f.MustGiveWay(w.Wait); must {
+			w.call.interrupt(ringFound(ring))
+		}
+		mayJump := f.MayJump(w.Wait)
+		w.call.mayJump.Store(mayJump)
+		if mayJump && w.call.rouse != nil {
+			w.call.rouse()
+		}
+		onRing = onRing || mayJump || f.OnRing(w.Wait)
+	}
+	return onRing
 }

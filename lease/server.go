@@ -28,11 +28,12 @@ type server interface {
 	Reclaim(ctx context.Context, h store.Home, parts []store.Reclamation) ([]store.ReclaimResult, error)
 	HandOff(ctx context.Context, by time.Time, r store.HandOffRequest, parts []store.Part) []store.ReleaseResult
 	Swap(ctx context.Context, by time.Time, r store.SwapRequest, parts []store.Part) []store.SwapResult
-	Announce(ctx context.Context, by time.Time, token string, labels map[string]string) error
+	Post(ctx context.Context, by time.Time, r store.PostRequest) (store.PostResult, error)
 
 	Look(ctx context.Context, by time.Time, r store.LookRequest, parts []store.Part) []store.LookResult
 	Waiters(ctx context.Context, by time.Time, parts []store.Part) []store.WaitersResult
 	InLine(ctx context.Context, by time.Time, entry store.Entry, parts []store.Part) []store.InLineResult
+	ReadBoard(ctx context.Context, by time.Time, r store.ReadBoardRequest) ([]store.PostedNote, error)
 	Scan(ctx context.Context) iter.Seq2[[]string, error]
 }
 

@@ -2,97 +2,105 @@ package deadlock
 
 import (
 	"encoding/json"
-	"strings"
+	"slices"
 
 	"github.com/leasehold/leasehold/internal/store"
 )
 
-// A Search builds the graph of all that some waits lead to, a level at a time.
+// A Search builds the graph of what some calls lead to, a level at a time.
+//
+// At first it follows no wait that is younger than all of them: a ring through that is
+// for its own client to find. So of a long ring's members few go far.
 type Search struct {
-	graph graph
-	asked map[string]bool
-	next  []string
+	graph    *graph
+	calls    []Call
+	last     Findings
+	youngest string             // of calls; empty once every wait is followed
+	younger  []store.PostedNote // not yet followed
+	asked    map[node]bool
+	next     []string
 }
 
-// NewSearch returns a Search that has nothing to follow.
-func NewSearch() *Search {
-	return &Search{
-		graph: graph{holders: map[string][]store.Holder{}, waits: map[string][]*Wait{}, byID: map[string]*Wait{}},
-		asked: map[string]bool{},
+// NewSearch starts from calls. It asks at once for all the keys of the rings in the
+// last findings, if any, so that it takes only one level to see those again.
+func NewSearch(calls []Call, last Findings) *Search {
+	s := &Search{graph: newGraph(), calls: calls, last: last, asked: map[node]bool{}}
+	for _, c := range calls {
+		s.youngest = max(s.youngest, c.ID)
+		s.follow(c.Wait)
 	}
+	for n := range last.inLine {
+		if n.kind == keyNode {
+			s.ask(n.name)
+		}
+	}
+	return s
 }
 
-// Follow adds the keys that w wants to those that must be read.
-func (s *Search) Follow(w Wait) {
+func (s *Search) follow(w Wait) {
 	for _, key := range w.Keys {
 		s.ask(string(key))
 	}
 }
 
 func (s *Search) ask(key string) {
-	if !s.asked[key] {
-		s.asked[key] = true
+	if n := (node{keyNode, key}); !s.asked[n] {
+		s.asked[n] = true
 		s.next = append(s.next, key)
 	}
 }
 
-// Next returns the keys whose holders must be given to [Search.Found]. With none, the graph is complete.
+// Next returns the keys whose holders must be given to [Search.FoundHolders].
+// With none, the search is complete.
 func (s *Search) Next() []string {
+	if len(s.next) == 0 && len(s.younger) > 0 && s.needsWholeGraph() {
+		younger := s.younger
+		s.youngest, s.younger = "", nil
+		s.FoundWaits(younger)
+	}
 	keys := s.next
 	s.next = nil
 	return keys
 }
 
-// Found takes in the holders of the keys from [Search.Next].
-func (s *Search) Found(holders []store.Holder) {
+// needsWholeGraph reports whether one of the calls may have to give way, or to jump.
+func (s *Search) needsWholeGraph() bool {
+	f := s.graph.findings()
+	return slices.ContainsFunc(s.calls, func(c Call) bool { return f.OnRing(c.Wait) || s.graph.behind(c.Wait) })
+}
+
+// FoundHolders returns the request whose answer must be given to [Search.FoundWaits].
+func (s *Search) FoundHolders(holders []store.Holder) (r store.ReadBoardRequest) {
+	s.graph.addHolders(holders)
 	for _, h := range holders {
-		if token, published := strings.CutPrefix(h.Key, waitsKey); published {
-			s.foundWaits(token, h.Owner)
+		if n := (node{leaseNode, h.Token}); h.Token != "" && !s.asked[n] {
+			s.asked[n] = true
+			r.Topics = append(r.Topics, h.Token)
+		}
+	}
+	return r
+}
+
+// FoundWaits takes in the waits inside those holders.
+func (s *Search) FoundWaits(notes []store.PostedNote) {
+	for _, n := range notes {
+		if s.youngest != "" && n.Name > s.youngest {
+			s.younger = append(s.younger, n)
 			continue
 		}
-		s.graph.holders[h.Key] = append(s.graph.holders[h.Key], h)
-		if h.Token != "" {
-			s.ask(waitsKey + h.Token)
+		w := Wait{ID: n.Name}
+		if json.Unmarshal([]byte(n.Text), &w) == nil && len(w.Keys) > 0 {
+			s.graph.addWait(w, pulse{n.Poster, n.Beat}, n.Topic)
+			s.follow(w)
 		}
 	}
 }
 
-func (s *Search) foundWaits(token, label string) {
-	var waits []Wait
-	if json.Unmarshal([]byte(label), &waits) != nil {
-		return
-	}
-	g := &s.graph
-	for _, w := range waits {
-		if g.byID[w.ID] == nil {
-			g.byID[w.ID] = &w
-			s.Follow(w)
-		}
-		g.waits[token] = append(g.waits[token], g.byID[w.ID])
-	}
-}
-
-// Findings are what a complete Search has shown.
-type Findings struct {
-	byID         map[string]*Wait
-	held, inLine stuck
-}
-
-// Findings works out which waits can never end.
+// Findings works out, once the search is complete, which waits can never end.
 func (s *Search) Findings() Findings {
-	return Findings{byID: s.graph.byID, held: s.graph.stuck(false), inLine: s.graph.stuck(true)}
-}
-
-// MustGiveWay reports whether w must end with an error, and describes its ring.
-// seen is w's own record, which must be the same in each search.
-func (f Findings) MustGiveWay(w Wait, seen *Sighting) (ring string, must bool) {
-	published := f.byID[w.ID]
-	if !seen.confirmedBy(f.held.ringOf(published)) {
-		return "", false
+	f := s.graph.findings()
+	for _, c := range s.calls {
+		f.sight(c.Wait, s.last)
 	}
-	return f.held.describe(published), true
+	return f
 }
-
-// MayJump reports whether w is on a ring that only its place in line closes.
-// That needs no error: the caller goes first.
-func (f Findings) MayJump(w Wait) bool { return w.Behind && f.inLine.onRing(f.byID[w.ID]) }

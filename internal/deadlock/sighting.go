@@ -2,28 +2,40 @@ package deadlock
 
 import "maps"
 
-// A Sighting is a ring as it was seen, with each wait's beat. What is read from
-// several keys need never have been true at one time.
-type Sighting struct {
-	links map[link]bool
-	beats map[string]int64
+// A sighting is a ring as it was seen. What is read in several steps need never have
+// been true at one time, until it is confirmed.
+type sighting struct {
+	links     map[link]bool
+	pulses    map[string]pulse // by wait
+	confirmed bool
 }
 
-// A link says that a lease keeps a wait from a key, or with no key, that the wait is inside it.
-type link struct{ wait, key, token string }
+type link struct{ from, to node }
 
-// confirmedBy reports whether the same holders are still there, and each has
-// said since that it is still waiting. That takes two beats, since the first may
-// have been on its way already. If the ring has changed, s starts again.
-func (s *Sighting) confirmedBy(now Sighting) bool {
-	if !maps.Equal(now.links, s.links) {
-		*s = now
-		return false
-	}
-	for id, beat := range now.beats {
-		if beat < s.beats[id]+2 {
-			return false
+func sightingOf(r *ring, all ways, g *graph) sighting {
+	s := sighting{links: map[link]bool{}, pulses: map[string]pulse{}}
+	for _, n := range r.nodes {
+		for _, next := range all[n] {
+			s.links[link{n, next}] = true
+		}
+		if n.kind == waitNode {
+			s.pulses[n.name] = g.waits[n.name].pulse
 		}
 	}
-	return len(now.beats) > 0
+	return s
+}
+
+// followedBy returns what to remember after another search. The whole ring existed as the first
+// search ended if the same holders are still there, and each wait's poster has said since then that
+// it is waiting. So beats count from the second search, and it takes two, since one may have been on its way.
+func (s sighting) followedBy(now sighting) sighting {
+	samePoster := func(a, b pulse) bool { return a.poster == b.poster }
+	switch {
+	case !maps.Equal(s.links, now.links):
+		return sighting{links: now.links}
+	case !maps.EqualFunc(s.pulses, now.pulses, samePoster):
+		return now
+	}
+	s.confirmed = maps.EqualFunc(s.pulses, now.pulses, func(then, now pulse) bool { return now.beat >= then.beat+2 })
+	return s
 }

@@ -1,43 +1,69 @@
 // Package deadlock finds rings of calls that wait for each other's keys from
 // inside other leases. It has no I/O, clock, lock or goroutine.
 //
-// Each client publishes its waits. A [Search] then says which keys to read, to
-// follow the holders of those keys to what they wait for in turn.
+// A [Poster] keeps a client's waits on the board. [Suspects] picks those that may be
+// the youngest of a ring. A [Search] then says what to read, to follow the holders of
+// their keys to what those wait for in turn.
 package deadlock
 
 import (
-	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
+	"fmt"
+	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
 )
 
-// waitsKey and a lease's token name a shared key. Its holders are clients, and
-// their labels are the waits inside that lease.
-const waitsKey = store.HelperMark + "waits:"
+// MaxIndexed is the most keys that are looked up one by one. A wait for more is listed as
+// wanting every key, and a call that holds more is taken to be waited for.
+const MaxIndexed = 32
 
-// A Wait is what one nested call is waiting for. It is published as JSON.
+// everyKey is no key's name.
+const everyKey = ""
+
+// A Wait is what one nested call is waiting for. It never changes.
 type Wait struct {
-	ID      string
-	Since   int64    // by its own clock, which only has to rank it
-	Beat    int64    // grows for as long as the call is waiting
 	Keys    [][]byte // since JSON strings cannot hold every key
 	Permits int
 	Any     bool // one of the keys will do
-	Behind  bool // it was last kept out by an earlier waiter, not by a holder
+
+	ID     string   `json:"-"` // from NewID
+	Inside []string `json:"-"` // the tokens of its leases; known only to its own client
 }
 
-// Compare puts the older wait first.
-func (w *Wait) Compare(other *Wait) int {
-	return cmp.Or(cmp.Compare(w.Since, other.Since), cmp.Compare(w.ID, other.ID))
+// NewID returns an ID that sorts after those of older waits. began is by the call's
+// own clock, which only has to rank it.
+func NewID(began time.Time, random string) string {
+	return fmt.Sprintf("%016x%s", began.UnixMicro(), random)
 }
 
-// Labels returns what to publish, by key, given the waits inside each lease, by token.
-func Labels(inside map[string][]Wait) map[string]string {
-	labels := make(map[string]string, len(inside))
-	for token, waits := range inside {
-		label, _ := json.Marshal(waits) // plain data, so it cannot fail
-		labels[waitsKey+token] = string(label)
+// notes lists w in full under each lease that it is inside, and by name under each key that it wants.
+func (w Wait) notes() (notes []store.Note) {
+	text, _ := json.Marshal(w) // plain data, so it cannot fail
+	for _, token := range w.Inside {
+		notes = append(notes, store.Note{Topic: token, Name: w.ID, Text: string(text)})
 	}
-	return labels
+	if len(w.Keys) > MaxIndexed {
+		return append(notes, store.Note{Topic: topicOf(everyKey), Name: w.ID})
+	}
+	for _, key := range w.Keys {
+		notes = append(notes, store.Note{Topic: topicOf(string(key)), Name: w.ID})
+	}
+	return notes
+}
+
+// topicOf may give two keys one topic, which only costs a search.
+func topicOf(key string) string {
+	sum := sha256.Sum256([]byte(key))
+	return hex.EncodeToString(sum[:8])
+}
+
+// needs is how many of its keys must admit w.
+func (w Wait) needs() int {
+	if w.Any {
+		return 1
+	}
+	return len(w.Keys)
 }

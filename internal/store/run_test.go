@@ -259,20 +259,6 @@ func TestEndpointWithSlotsIsLearnedOnceAndSharesThePlainCounter(t *testing.T) {
 	})
 }
 
-func TestAnnouncementsShareAKeyAndRunOut(t *testing.T) {
-	withServer(t, simnet.Config{}, func(server *rig) {
-		r := server.connect("", faultproxy.OneSlot)
-		for _, label := range []string{"first", "second"} {
-			r.must(r.store.Announce(r.Context(), noLimit, NewValue("").Token(), map[string]string{"a": label, "b": "other"}))
-		}
-		if got := r.look("a"); len(got) != 2 || got[0].Owner != "first" || got[1].Owner != "second" {
-			r.Errorf("the key has %+v", got)
-		}
-		time.Sleep(PresenceLife + time.Millisecond)
-		r.wantFree("ab")
-	})
-}
-
 func TestReceiptsReuseTheirBoxesUnderNewSerials(t *testing.T) {
 	var s Store
 	first, second := s.IssueReceipt(), s.IssueReceipt()

@@ -165,7 +165,7 @@ func TestOnlyANestedCallerThatWaitsLongPublishesAnything(t *testing.T) {
 		outer := Hold(t, c, Keys("outer"))
 		published := func(ctx context.Context, wait time.Duration) bool {
 			WantErr(t, c.Do(ctx, Keys("k"), Nothing, lease.WithWait(wait)), lease.ErrBusy, context.DeadlineExceeded)
-			return slices.Contains(s.Keys(t), Prefix+"~leasehold:waits:"+outer.Token())
+			return slices.Contains(s.Keys(t), Prefix+"~leasehold:waits")
 		}
 		if published(t.Context(), time.Minute) || published(outer.Context(), 999*time.Millisecond) || !published(outer.Context(), 2*time.Second) {
 			t.Errorf("keys: %q", s.Keys(t))

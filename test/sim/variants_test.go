@@ -178,11 +178,11 @@ var variants = []variant{
 	},
 	{
 		name: "waits run out before anyone reads them", scenarios: "ring", rule: "one gives way", seed: 0,
-		file: lua + "verbs/take.lua", old: "local granted, reserved =", new: `ms = string.find(value, '"Beat"') and '1' or ms local granted, reserved =`,
+		file: lua + "verbs/post.lua", old: "call('PEXPIRE', BOARD, life)", new: "call('PEXPIRE', BOARD, '1')",
 	},
 	{
 		name: "every caller of a ring gives way", scenarios: "ring", rule: "one gives way", seed: 0,
-		file: "internal/deadlock/graph.go", old: "if other.Compare(w) > 0 {", new: "if other == nil {",
+		file: "internal/deadlock/findings.go", old: " && r.youngest == w.ID", new: "",
 	},
 
 	// The rules of a recovery.
