@@ -151,7 +151,7 @@ func (s *searcher) search(ctx context.Context, waits map[string]nestedWait, last
 	by := func() time.Time { return time.Now().Add(store.BoardLife) }
 	var calls []deadlock.Call
 	for _, w := range waits {
-		calls = append(calls, w.forSearch())
+		calls = append(calls, w.forSearch(last))
 	}
 	wanted, err := s.core.server.ReadBoard(ctx, by(), deadlock.WhoWants(calls))
 	if err != nil {

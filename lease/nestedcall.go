@@ -63,8 +63,8 @@ func (c *nestedCall) refused(holders []store.Holder) (w nestedWait, isNew bool) 
 }
 
 // forSearch adds what the call holds.
-func (w nestedWait) forSearch() deadlock.Call {
-	c := deadlock.Call{Wait: w.Wait}
+func (w nestedWait) forSearch(last deadlock.Findings) deadlock.Call {
+	c := deadlock.Call{Wait: w.Wait, OnRing: last.OnRing(w.Wait)}
 	for l := range w.call.request.enclosing() {
 		c.Holds = append(c.Holds, l.keys[:min(len(l.keys), deadlock.MaxIndexed+1)]...)
 	}

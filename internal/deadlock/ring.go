@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/leasehold/leasehold/internal/excerpt"
 	"github.com/leasehold/leasehold/internal/store"
 )
 
@@ -72,6 +73,9 @@ func (all ways) addRing(rings map[node]*ring, members []node) {
 	}
 }
 
+// maxSteps is the most that a description names.
+const maxSteps = 6
+
 // describe follows a shortest way from a wait on a ring back to itself.
 func (all ways) describe(start node, holders map[string][]store.Holder) string {
 	previous := map[node]node{}
@@ -89,8 +93,11 @@ func (all ways) describe(start node, holders map[string][]store.Holder) string {
 		key := previous[lease]
 		wait = previous[key]
 		i := slices.IndexFunc(holders[key.name], func(h store.Holder) bool { return h.Token == lease.name })
-		steps = append(steps, fmt.Sprintf("waits for %q, held by %s", key.name, store.Printable(holders[key.name][i].Owner)))
+		steps = append(steps, fmt.Sprintf("waits for %q, held by %s", excerpt.Of(key.name), store.Printable(holders[key.name][i].Owner)))
 	}
 	slices.Reverse(steps)
+	if n := len(steps); n > maxSteps {
+		steps = append(steps[:maxSteps-2], fmt.Sprintf("leads by %d more steps to a caller", n-maxSteps+1), steps[n-1])
+	}
 	return "this caller " + strings.Join(steps, ", which ") + ", which is this caller"
 }

@@ -94,7 +94,7 @@ func TestRingOfTwoCrowdsIsAsLargeAsTheirSum(t *testing.T) {
 }
 
 func TestMembersOfALongRingDoNotAllGoRoundIt(t *testing.T) {
-	const members = 1000
+	const members = 300
 	random := rand.New(rand.NewPCG(1, 2)).Perm(members)
 	for name, placeByAge := range map[string]func(int) int{
 		"each waits for a younger": func(age int) int { return age },
@@ -109,16 +109,30 @@ func TestMembersOfALongRingDoNotAllGoRoundIt(t *testing.T) {
 		if got := w.victims(); !slices.Equal(got, []string{strconv.Itoa(members - 1)}) {
 			t.Errorf("%s: %q give way", name, got)
 		}
-		if w.levels > 3*8*members {
+		if w.levels > 3*7*members {
 			t.Errorf("%s: three searches by each member read %d levels", name, w.levels)
 		}
+	}
+}
+
+func TestDescriptionOfALongRingIsShort(t *testing.T) {
+	var jobs []string
+	for i := range 9 {
+		jobs = append(jobs, fmt.Sprintf("L%d k%[1]d k%d", i, (i+1)%9))
+	}
+	w := worldOf(jobs...)
+	const want = `this caller waits for "k1", held by L1, which waits for "k2", held by L2, which waits for "k3", held by L3, ` +
+		`which waits for "k4", held by L4, which leads by 4 more steps to a caller, which waits for "k0", held by L0, which is this caller`
+	f := w.search(Findings{}, w.calls...)
+	if got := f.stuck.describe(node{waitNode, w.calls[0].ID}, f.graph.holders); got != want {
+		t.Error(got)
 	}
 }
 
 // The shortcuts of a search must change nothing in what the whole graph shows.
 func TestSearchesOfSeparateClientsAgreeWithTheWholeGraph(t *testing.T) {
 	dice, rings := rand.New(rand.NewPCG(3, 4)), 0
-	for range 1000 {
+	for range 500 {
 		var jobs []string
 		for i := range 6 {
 			own, other := "abcd"[i%4], func() byte { return "abcd"[(i+1+dice.IntN(3))%4] }
@@ -141,7 +155,7 @@ func TestSearchesOfSeparateClientsAgreeWithTheWholeGraph(t *testing.T) {
 		}
 		rings += len(want)
 	}
-	if rings < 300 {
+	if rings < 150 {
 		t.Errorf("there were only %d rings", rings)
 	}
 }

@@ -10,12 +10,13 @@ import (
 // A Call is one of the searching client's own waits.
 type Call struct {
 	Wait
-	Holds []string // its leases' keys, or more than MaxIndexed of them
+	Holds  []string // its leases' keys, or more than MaxIndexed of them
+	OnRing bool     // at the last search
 }
 
-// topics are where the waits for c's leases are listed. With none, that cannot be looked up.
+// topics are where the waits for c's leases are listed. With none, c is a suspect in any case.
 func (c Call) topics() []string {
-	if len(c.Holds) > MaxIndexed {
+	if c.OnRing || len(c.Holds) > MaxIndexed {
 		return nil
 	}
 	topics := []string{topicOf(everyKey)}

@@ -9,10 +9,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasehold/leasehold/internal/testkit/faultproxy"
 	. "github.com/leasehold/leasehold/internal/testkit/steps"
 	"github.com/leasehold/leasehold/internal/testkit/testredis"
 	"github.com/leasehold/leasehold/lease"
 )
+
+const board = Prefix + "~leasehold:waits"
+
+func awaitPost(t *testing.T, s *Server) {
+	testredis.Eventually(t, time.Second+Soon, "a wait is posted", func() bool { return slices.Contains(s.Keys(t), board) })
+}
 
 // A job holds some keys and then asks for others.
 type job struct {
@@ -143,6 +150,89 @@ func TestCallerThatGaveUpClosesNoRing(t *testing.T) {
 	})
 }
 
+func TestCallerThatIsCutOffClosesNoRing(t *testing.T) {
+	testredis.EachTimed(t, func(t *testing.T, s *Server) {
+		ann, link := ProxiedClient(t, s)
+		bob := NewClient(t, s)
+		a, b := Hold(t, ann, Keys("a")), Hold(t, bob, Keys("b"))
+		ctx, giveUp := context.WithCancel(a.Context())
+		gaveUp := Async(func() error { return ann.Do(ctx, Keys("b"), Nothing) })
+		awaitPost(t, s)
+		link.Swallow() // so its wait stays on the board
+		giveUp()
+		WantErr(t, bob.Do(b.Context(), Keys("a"), Nothing, lease.WithWait(2500*time.Millisecond)), lease.ErrBusy, context.DeadlineExceeded)
+		Receive(t, gaveUp, Soon)
+	})
+}
+
+func TestRingIsFoundThoughRedisHasLostAWait(t *testing.T) {
+	testredis.EachTimed(t, func(t *testing.T, s *Server) {
+		ann, bob := NewClient(t, s), NewClient(t, s)
+		a, b := Hold(t, ann, Keys("a")), Hold(t, bob, Keys("b"))
+		older := Async(func() error { return ann.Do(a.Context(), Keys("b"), Nothing, Patiently()) })
+		awaitPost(t, s)
+		Must(t, s.Client(t).Del(t.Context(), board).Err())
+		WantErr(t, bob.Do(b.Context(), Keys("a"), Nothing, lease.WithWait(Within(s, 3*time.Second))), lease.ErrDeadlock, lease.ErrBusy)
+		Must(t, b.Release())
+		Must(t, Receive(t, older, Soon))
+	})
+}
+
+func TestYoungestGivesWayThoughAnOlderWaitIsPostedLast(t *testing.T) {
+	testredis.EachVirtual(t, func(t *testing.T, s *Server) {
+		ann, link := ProxiedClient(t, s)
+		bob := NewClient(t, s)
+		a, b := Hold(t, ann, Keys("a")), Hold(t, bob, Keys("b"))
+		link.Once(Verb("post"), faultproxy.DelayRequest(450*time.Millisecond))
+		older := Async(func() error { return ann.Do(a.Context(), Keys("b"), Nothing) })
+		time.Sleep(time.Millisecond)
+		WantErr(t, bob.Do(b.Context(), Keys("a"), Nothing, lease.WithWait(3500*time.Millisecond)), lease.ErrDeadlock, lease.ErrBusy)
+		Must(t, b.Release())
+		Must(t, Receive(t, older, Soon))
+	})
+}
+
+func TestWaitsThatDoNotChangeCostOneRenewalForAll(t *testing.T) {
+	testredis.EachVirtual(t, func(t *testing.T, s *Server) {
+		c, link := ProxiedClient(t, s)
+		keys := Numbered("k", 50)
+		slow := Hold(t, NewClient(t, s), keys)
+		var results []<-chan error
+		for _, key := range keys {
+			outer := Hold(t, c, Keys("outer-"+key))
+			results = append(results, Async(func() error { return c.Do(outer.Context(), Keys(key), Nothing, Patiently()) }))
+		}
+		time.Sleep(2 * time.Second)
+		posts, notes, reads := link.Count(Verb("post")), link.Count(faultproxy.Contains("Permits")), link.Count(Verb("look", "readboard"))
+		time.Sleep(10 * time.Second)
+		if posts() == 0 || posts() > 26 || notes() > 0 || reads() > 2 {
+			t.Errorf("in 10 s there were %d posts, %d of them with waits, and %d reads", posts(), notes(), reads())
+		}
+		Must(t, slow.Release())
+		Must(t, errors.Join(failures(t, results, Soon)...))
+	})
+}
+
+func TestOlderCallerPassesTheLineThatBeginsToKeepItOut(t *testing.T) {
+	testredis.EachVirtual(t, func(t *testing.T, s *Server) {
+		ann, bob := NewClient(t, s), NewClient(t, s)
+		two := lease.WithPermits(2)
+		first, second, x := Hold(t, ann, Keys("k"), two), Hold(t, ann, Keys("k"), two), Hold(t, bob, Keys("x"))
+		writer := acquireLater(t, NewClient(t, s), Keys("k"))
+		WaitForQueue(t, s, 1)
+		wantsK := Async(func() error { return bob.Do(x.Context(), Keys("k"), Nothing, two, Patiently()) })
+		time.Sleep(time.Second)
+		wantsX := Async(func() error { return ann.Do(first.Context(), Keys("x"), Nothing) })
+		time.Sleep(3 * time.Second)
+		Must(t, second.Release()) // which closes the ring, though no wait is posted
+		Must(t, Receive(t, wantsK, 6*time.Second))
+		Must(t, x.Release())
+		Must(t, Receive(t, wantsX, Soon))
+		Must(t, first.Release())
+		Receive(t, writer, Soon)
+	})
+}
+
 func TestRingThatOnlyAPlaceInLineClosesEndsWithNoError(t *testing.T) {
 	testredis.EachTimed(t, func(t *testing.T, s *Server) {
 		ann, bob := NewClient(t, s), NewClient(t, s)
@@ -165,7 +255,7 @@ func TestOnlyANestedCallerThatWaitsLongPublishesAnything(t *testing.T) {
 		outer := Hold(t, c, Keys("outer"))
 		published := func(ctx context.Context, wait time.Duration) bool {
 			WantErr(t, c.Do(ctx, Keys("k"), Nothing, lease.WithWait(wait)), lease.ErrBusy, context.DeadlineExceeded)
-			return slices.Contains(s.Keys(t), Prefix+"~leasehold:waits")
+			return slices.Contains(s.Keys(t), board)
 		}
 		if published(t.Context(), time.Minute) || published(outer.Context(), 999*time.Millisecond) || !published(outer.Context(), 2*time.Second) {
 			t.Errorf("keys: %q", s.Keys(t))
