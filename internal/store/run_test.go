@@ -123,6 +123,9 @@ func TestEveryVerbWorksInAHalfMovedSlot(t *testing.T) {
 		}
 
 		r.confirm(ours.Claim, farAhead, "abc")
+		if asked := r.store.TakeSome(r.Context(), noLimit, TakeSomeRequest{Claim: newTake().Claim}, r.parts("cdef"))[0]; !asked.Vacant {
+			r.Errorf("TakeSome with a limit of 0 ended as %+v", asked)
+		}
 		some := r.store.TakeSome(r.Context(), noLimit, TakeSomeRequest{Claim: next.Claim, Limit: 2}, r.parts("cdef"))[0]
 		if strings.Join(some.Taken, "") != "de" || some.Fence <= farAhead {
 			r.Errorf("TakeSome ended as %+v", some)

@@ -204,6 +204,22 @@ func TestTakeSomeKeepsItsLimitAndOthersReservations(t *testing.T) {
 	})
 }
 
+func TestTakeSomeWithALimitOfZeroOnlySaysWhetherItCouldTake(t *testing.T) {
+	withScripts(t, func(r *rig) {
+		r.hold("z")
+		r.queue("az", 0)
+		ask := TakeSomeRequest{Claim: newTake().Claim}
+		for keys, want := range map[string]bool{"z": false, "za": false, "zab": true} {
+			if got := r.store.TakeSome(r.Context(), noLimit, ask, r.parts(keys))[0]; got.Err != nil || got.Vacant != want || got.Fence != 0 {
+				r.Errorf("%s: %+v", keys, got)
+			}
+		}
+		if r.take(newTake(), "b").Fence == 0 {
+			r.Error("it took the free key")
+		}
+	})
+}
+
 func TestAttemptIsUnfinishedUntilItIsConfirmed(t *testing.T) {
 	withScripts(t, func(r *rig) {
 		take, rival := newTake(), newTake()
