@@ -23,6 +23,7 @@ func filling(bytes, length int) []string {
 // locked as the call returns, after a grant and after a refusal at the last key.
 func BenchmarkLargestBatch(b *testing.B) {
 	const leaseBytes = 128 << 20
+	unhurried := lease.WithTTL(5 * time.Minute) // so that no key runs out in place of being freed
 	eachSize(b, []int{1024, 128}, func(b *testing.B, length int) {
 		s, keys := newServer(b), filling(leaseBytes, length)
 		c, ctx := s.client(), b.Context()
@@ -37,7 +38,7 @@ func BenchmarkLargestBatch(b *testing.B) {
 			must(b, c.Do(ctx, keys, func(context.Context, *lease.Lease) error {
 				granted = time.Now()
 				return nil
-			}))
+			}, unhurried))
 			b.ReportMetric(time.Since(granted).Seconds(), "release-s")
 			b.ReportMetric(locked(), "left-by-release")
 		})
@@ -47,7 +48,7 @@ func BenchmarkLargestBatch(b *testing.B) {
 		s.awaitRowsFreed()
 
 		last := s.hold(keys[len(keys)-1])
-		if err := c.Do(ctx, keys, nothing, lease.NoWait()); !errors.Is(err, lease.ErrBusy) {
+		if err := c.Do(ctx, keys, nothing, unhurried, lease.NoWait()); !errors.Is(err, lease.ErrBusy) {
 			b.Fatal(err)
 		}
 		must(b, last.Release())
@@ -56,7 +57,7 @@ func BenchmarkLargestBatch(b *testing.B) {
 
 		halfway, cancel := context.WithTimeout(ctx, granted.Sub(began)/2)
 		defer cancel()
-		_ = c.Do(halfway, keys, nothing) // on a quieter machine it may be granted
+		_ = c.Do(halfway, keys, nothing, unhurried) // on a quieter machine it may be granted
 		began = time.Now()
 		must(b, c.Close())
 		b.ReportMetric(time.Since(began).Seconds(), "close-after-cancel-s")
