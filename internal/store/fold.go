@@ -13,7 +13,7 @@ import (
 // renew, once the slot has moved.
 
 var (
-	readCrowdScript = newScript("readcrowd", reading)
+	readCrowdScript = newScript("readcrowd", keeping)
 	foldScript      = newScript("fold", keeping)
 )
 

@@ -36,6 +36,7 @@ type setup struct {
 	denyInfo     bool
 	eviction     string // the policy, if there is a limit
 	grace        time.Duration
+	room         int // for members in a shared key's text
 }
 
 func newSetup(seed uint64, r dice) setup {
@@ -63,6 +64,7 @@ func newSetup(seed uint64, r dice) setup {
 	if own.chance(0.15) {
 		s.eviction = volatileLRU
 	}
+	s.room = pick(own, usualRoom, usualRoom, 1, 1, 2)
 	return s
 }
 
@@ -135,8 +137,8 @@ func (s setup) String() string {
 		drifts[i] = c.Drift
 	}
 	return fmt.Sprintf("%s, drift %+.2f, latency %v, TTL %v, MSETEX %t, WithReplicas %t, fence ahead %t, seldom polls %t, "+
-		"new server %t, INFO denied %t, eviction %q, grace %v",
-		place, drifts, s.latency, s.ttl, s.msetex, s.withReplicas, s.fenceAhead, s.seldomPolls, s.newServer, s.denyInfo, s.eviction, s.grace)
+		"new server %t, INFO denied %t, eviction %q, grace %v, room %d",
+		place, drifts, s.latency, s.ttl, s.msetex, s.withReplicas, s.fenceAhead, s.seldomPolls, s.newServer, s.denyInfo, s.eviction, s.grace, s.room)
 }
 
 // dice belong to one goroutine, so that the scheduler cannot change who draws what.

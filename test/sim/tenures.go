@@ -62,20 +62,20 @@ func membersOf(value string) (members []member) {
 		token, owner, _ := strings.Cut(first, " ")
 		return []member{{token: token, owner: owner}}
 	}
-	var last time.Duration
+	var expiries []int64
 	for line := range strings.SplitSeq(rest, "\n") {
 		if strings.HasPrefix(line, "+ ") { // a stamp
 			continue
 		}
 		fields := strings.SplitN(line, " ", 4) // token, limit, expiry, owner
-		expiry, err := time.ParseDuration(fields[2] + "ms")
+		expiry, err := strconv.ParseInt(fields[2], 10, 64)
 		if err != nil {
 			panic(err)
 		}
-		members, last = append(members, member{fields[0], fields[3], -expiry}), max(last, expiry)
+		members, expiries = append(members, member{token: fields[0], owner: fields[3]}), append(expiries, expiry)
 	}
 	for i := range members {
-		members[i].early += last
+		members[i].early = time.Duration(slices.Max(expiries)-expiries[i]) * time.Millisecond
 	}
 	return members
 }
@@ -84,6 +84,10 @@ func membersOf(value string) (members []member) {
 func (w *world) noteChange(c simnet.Change) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	c, known := w.crowds.complete(c)
+	if !known {
+		return
+	}
 	if strings.HasPrefix(c.Key, helperMark) {
 		if strings.HasSuffix(c.Key, "/era") {
 			w.noteEra(c)
@@ -109,7 +113,7 @@ func (w *world) noteChange(c simnet.Change) {
 	}
 	var members []member
 	if !c.Gone {
-		members = membersOf(c.Value)
+		members = w.crowds.holders(c)
 	}
 	open := slices.DeleteFunc(before.tenures, func(t *tenure) bool { return t.to <= now })
 	for _, m := range members {

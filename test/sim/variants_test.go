@@ -18,6 +18,8 @@ const (
 	noteGone = "r.gone = cmp.Or(r.gone, result.Gone)"
 )
 
+func crowded(s setup) bool { return s.room == 1 }
+
 func replicas(s setup) bool { return s.withReplicas }
 
 var variants = []variant{
@@ -183,6 +185,28 @@ var variants = []variant{
 	{
 		name: "every caller of a ring gives way", scenarios: "ring", rule: "one gives way", seed: 0,
 		file: "internal/deadlock/findings.go", old: " && r.youngest == w.ID", new: "",
+	},
+
+	// Crowds.
+	{
+		name: "a crowd is not counted", scenarios: "permits", rule: "no more holders than allowed", seed: 0,
+		needs: crowded,
+		file:  lua + "shares.lua", old: "tally(group, limit, count)", new: "tally(group, limit, count) group.count = group.count - count / 2",
+	},
+	{
+		name: "a crowd's limits are forgotten", scenarios: "shared", rule: "no more holders than allowed", seed: 0,
+		needs: crowded,
+		file:  lua + "shares.lua", old: "tally(group, limit, count)", new: "tally(group, 2^31, count)",
+	},
+	{
+		name: "a crowd lasts only as long as its newest member", scenarios: "shared", rule: "the holder hears first", seed: 0,
+		needs: crowded,
+		file:  lua + "crowds.lua", old: "last = math.max(last, member.expiry + crowd.offset)", new: "last = member.expiry + crowd.offset",
+	},
+	{
+		name: "a crowd's set can be evicted", scenarios: "evict", rule: "renewed until done", seed: 0,
+		needs: crowded,
+		file:  lua + "crowds.lua", old: "if not ledger or call", new: "if true or call",
 	},
 
 	// The rules of a recovery.

@@ -37,8 +37,9 @@ type world struct {
 	chores  sync.WaitGroup  // faults under way
 	done    context.Context // ends when the callers have finished
 
-	mu    sync.Mutex // guards the history's slices and maps, and locks
-	locks map[string]lock
+	mu     sync.Mutex // guards the history's slices and maps, locks and crowds
+	locks  map[string]lock
+	crowds crowdCopies
 }
 
 // A seat is a place for one client at a time. When that is killed or closed, another takes over.
@@ -62,6 +63,13 @@ type player struct {
 	trace     bool                       // record each run of a script
 }
 
+func (p player) edited(script string) string {
+	if p.rewrite == nil {
+		return script
+	}
+	return p.rewrite(script)
+}
+
 // play runs the history that a seed stands for.
 func (p player) play(t *testing.T, seed uint64) (h *history) {
 	r := newDice(seed, 0)
@@ -81,10 +89,10 @@ func (p player) play(t *testing.T, seed uint64) (h *history) {
 		h.index()
 	}()
 	synctest.Test(t, func(*testing.T) {
-		w := &world{history: h, dice: r, start: time.Now(), locks: map[string]lock{}}
+		w := &world{history: h, dice: r, start: time.Now(), locks: map[string]lock{}, crowds: crowdCopies{members: map[string][]member{}}}
 		config := simnet.Config{
 			Seed: seed, Cluster: h.cluster, Clocks: h.clocks, Latency: h.latency, Jitter: h.jitter(),
-			ReplicaLatency: h.replicaLatency(), MSetEx: h.msetex, Rewrite: p.rewrite,
+			ReplicaLatency: h.replicaLatency(), MSetEx: h.msetex, Rewrite: func(script string) string { return withRoom(p.edited(script), h.room) },
 			DenyInfo: h.denyInfo, Eviction: h.eviction, OnChange: w.noteChange, OnAnswer: w.noteAnswers,
 		}
 		if p.trace {
@@ -123,7 +131,7 @@ func (w *world) run(s scenario) {
 
 	// The clients stay open, so that whatever they wrongly keep alive shows.
 	time.Sleep(aftermath + 2*atMost(w.longestTTL()+presenceLife) + atMost(w.setBack()))
-	w.leftBehind = slices.DeleteFunc(w.net.Keys(), staysForGood)
+	w.leftBehind = slices.DeleteFunc(slices.DeleteFunc(w.net.Keys(), staysForGood), w.awaitsTheLedger)
 	for _, s := range w.seats {
 		s.call(request{verb: do, keys: w.keys(4), noWait: true, due: never - 1})
 		s.process.Load().close()

@@ -1,5 +1,5 @@
--- A key's text has room for only a few members, since every run reads it whole. The
--- others are its crowd, for which one member stands in the text:
+-- A key's text has room for only a few members, since every run reads it whole. While it
+-- has more, those who join or renew go to its crowd, for which one member stands in the text:
 --
 --   "\n<CROWD> 1 <expiry> more holders <version> <last> <limit>x<how many> ..."
 --
@@ -30,21 +30,35 @@ local function openCrowds()
   local CHUNK = 1000 -- unpack can take that many
 
   local function newCrowd(key)
-    return {set = GATE .. '*' .. redis.sha1hex(key), offset = FIRST_TICK, version = 0, limits = {}, left = {}, joined = {}}
+    local set = GATE .. '*' .. redis.sha1hex(key)
+    return {set = set, offset = FIRST_TICK, version = 0, last = 0, limits = {}, left = {}, joined = {}}
   end
 
-  -- Returns the crowd for which a member stands, unless it has gone.
+  -- Members come as the run found them, with expiries on the key's clock.
+  local function between(crowd, from, to, most)
+    local members = call('ZRANGE', crowd.set, from, to, 'BYLEX', 'LIMIT', '0', most)
+    for i = 1, #members do
+      local member = readMember(members[i], string.find(members[i], '\n', 1, true))
+      member.expiry, member.inCrowd = member.expiry - crowd.offset, true
+      members[i] = member
+    end
+    return members
+  end
+
+  -- Returns the crowd for which a member stands, unless it has gone. Its first is the first to run out.
   function crowds.read(key, standIn)
-    local version, last, counts = string.match(standIn.about, '^more holders (%d+) (%d+) (.*)')
-    local crowd = newCrowd(key)
-    if not version or call('EXISTS', crowd.set) == 0 then
+    local version, last, counts = string.match(standIn.text, ' more holders (%d+) (%d+) (.*)')
+    if not version then
       return nil
     end
-    crowd.version, crowd.offset = tonumber(version), tonumber(last) - standIn.expiry
+    local crowd = newCrowd(key)
+    crowd.version, crowd.last = tonumber(version), tonumber(last)
+    crowd.offset = crowd.last - standIn.expiry
     for limit, count in string.gmatch(counts, '(%d+)x(%d+)') do
       crowd.limits[tonumber(limit)] = tonumber(count)
     end
-    return crowd
+    crowd.first = between(crowd, '[0', '+', '1')[1]
+    return crowd.first and crowd
   end
 
   -- Returns an empty crowd, unless the server refuses its set as an undeclared key.
@@ -53,39 +67,30 @@ local function openCrowds()
     return not ALONE and pcall(call, 'DEL', crowd.set) and crowd or nil
   end
 
-  local function between(crowd, from, to, most)
-    local members = call('ZRANGE', crowd.set, from, to, 'BYLEX', 'LIMIT', '0', digits(most))
-    for i, entry in ipairs(members) do
-      local at = string.find(entry, '\n', 1, true)
-      local member = readMember(entry, at)
-      member.entries = {string.sub(entry, at), digits(member.expiry) .. string.sub(entry, at)}
-      member.expiry = member.expiry - crowd.offset
-      members[i] = member
-    end
-    return members
-  end
-
-  -- These three return members as the run found them, with expiries on the key's clock.
-
   function crowds.find(crowd, token)
-    return between(crowd, '[\n' .. token .. ' ', '(\n' .. token .. '!', 1)[1]
+    return between(crowd, '[\n' .. token .. ' ', '(\n' .. token .. '!', '1')[1]
   end
 
+  -- Any that it leaves for a later run still count, which errs on the safe side.
   function crowds.runOut(crowd, time)
-    return between(crowd, '[0', '(' .. digits(time + crowd.offset), CHUNK)
+    if crowd.first.expiry >= time then
+      return {}
+    end
+    return between(crowd, '[0', '(' .. digits(time + crowd.offset), digits(CHUNK))
   end
 
   -- Those that run out first come first. With most at -1 it returns them all.
   function crowds.live(crowd, time, most)
-    return between(crowd, '[' .. digits(time + crowd.offset), '+', most)
+    if most == 1 and crowd.first.expiry >= time then
+      return {crowd.first}
+    end
+    return between(crowd, '[' .. digits(time + crowd.offset), '+', digits(most))
   end
 
   function crowds.add(crowd, member)
     crowd.limits[member.limit] = (crowd.limits[member.limit] or 0) + 1
     crowd.joined[#crowd.joined + 1] = member
-    local expiry = member.expiry + crowd.offset
-    local text = memberText(member, expiry)
-    member.entries = {text, digits(expiry) .. text}
+    member.text = memberText(member, member.expiry + crowd.offset)
   end
 
   function crowds.remove(crowd, member)
@@ -96,10 +101,10 @@ local function openCrowds()
   local function apply(command, crowd, members, score)
     local words = {}
     for i, member in ipairs(members) do
-      for _, entry in ipairs(member.entries) do
-        words[#words + 1] = score
-        words[#words + 1] = entry
-      end
+      words[#words + 1] = score
+      words[#words + 1] = member.text
+      words[#words + 1] = score
+      words[#words + 1] = digits(member.expiry + crowd.offset) .. member.text
       if #words >= CHUNK or i == #members then
         call(command, crowd.set, unpack(words))
         words = {}
@@ -111,8 +116,13 @@ local function openCrowds()
   -- the text counts too many, and never too few. The first half returns the stand-in, if any are left.
   function crowds.saveLeavers(crowd)
     apply('ZREM', crowd, crowd.left)
-    local last = tonumber(string.match(call('ZRANGE', crowd.set, '-1', '-1')[1] or '', '^%d+') or '0')
-    crowd.lasting = ledger and (last == 0 or call('PTTL', crowd.set) == -1)
+    local last = crowd.last
+    for _, member in ipairs(crowd.left) do
+      if member.expiry + crowd.offset == crowd.last then
+        last = tonumber(string.match(call('ZRANGE', crowd.set, '-1', '-1')[1] or '0', '^%d+'))
+        break
+      end
+    end
     for _, member in ipairs(crowd.joined) do
       last = math.max(last, member.expiry + crowd.offset)
     end
@@ -132,8 +142,8 @@ local function openCrowds()
   -- Where keys with a TTL may be evicted the set has none, until the ledger drops its key.
   function crowds.saveJoiners(crowd, ms)
     apply('ZADD', crowd, crowd.joined, '0')
-    if not crowd.lasting then
-      call('PEXPIRE', crowd.set, digits(ms))
+    if not ledger or call('PTTL', crowd.set) >= 0 then
+      call('PEXPIRE', crowd.set, ms)
     end
   end
 

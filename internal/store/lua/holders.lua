@@ -7,9 +7,17 @@
 local POSITION, MS_LEFT, KIND, TEXT = 1, 2, 3, 4
 local LAST_BYTE = '319' -- of the longest value, with its stamp
 
+-- Reports false if key turns out not to be shared.
+local function addMembers(found, limit, key, position, value)
+  return sharing(value) and shares.admits(key, value) or openShares().list(key, position, found, limit)
+end
+
 -- Adds to found, until it has limit, those who keep value out of key. Reports
 -- whether key exists.
 local function addHolders(found, limit, key, position, value)
+  if shares and shares.knows(key) and addMembers(found, limit, key, position, value) then
+    return true
+  end
   local ms = call('PTTL', key)
   if ms == -2 then
     return false
@@ -19,18 +27,14 @@ local function addHolders(found, limit, key, position, value)
     kind = call('TYPE', key).ok
     text = kind == 'string' and call('GETRANGE', key, '0', LAST_BYTE) or ''
   end
-  if looksShared(text) then
-    local admitted = sharing(value) and shares.admits(key, value)
-    if admitted or openShares().list(key, position, found, limit, value == '') then
-      return true
-    end
+  if not (looksShared(text) and addMembers(found, limit, key, position, value)) then
+    found[#found + 1] = {position, ms, kind, text}
   end
-  found[#found + 1] = {position, ms, kind, text}
   return true
 end
 
 -- Lists up to limit holders that keep value out of KEYS[first..last]. Of those who share
--- a key it lists a few, or for an empty value all.
+-- a key it lists only a few, unless there is no limit.
 local function holders(first, last, limit, value)
   local found = {}
   for from = first, last, STRIDE do

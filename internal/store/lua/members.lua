@@ -14,16 +14,19 @@ end
 
 -- Returns the member whose text begins at at, and where the next begins.
 local function readMember(text, at)
-  local token, limit, expiry, aboutAt, after = string.match(text, '^\n(%S+) (%d+) (%-?%d+) ()[^\n]*()', at)
-  if not token then
-    return nil
+  local own, token, limit, expiry, after = string.match(text, '^(\n(%S+) (%d+) (%-?%d+) [^\n]*\n%+ [^\n]*)()', at)
+  if not own then
+    own, token, limit, expiry, after = string.match(text, '^(\n(%S+) (%d+) (%-?%d+) [^\n]*)()', at)
   end
-  after = string.match(text, '^\n%+ [^\n]*()', after) or after
-  local member = {token = token, limit = tonumber(limit), expiry = tonumber(expiry), about = string.sub(text, aboutAt, after - 1)}
-  return member, after
+  return own and {text = own, token = token, limit = tonumber(limit), expiry = tonumber(expiry)}, after
+end
+
+-- Returns a member's owner and stamp.
+local function aboutOf(member)
+  return member.about or string.match(member.text, '^\n%S+ %d+ %S+ (.*)')
 end
 
 local function memberText(member, expiry)
-  return string.format('\n%s %.0f %.0f ', member.token, member.limit, expiry) .. member.about
+  return string.format('\n%s %.0f %.0f ', member.token, member.limit, expiry) .. aboutOf(member)
 end
 

@@ -15,6 +15,7 @@ local function openShares()
 
   local ROOM = 8 -- for members in a key's text
   local FIRST_TICK = 1 -- by which a stamp's line has run out
+  local USUAL_BYTES = '4096' -- a longer text is read only if it begins as a group does
 
   -- members has those that the run has met, by token, and false for one that is not there.
   -- order has those that are not in the crowd. count and limits are of them all.
@@ -36,7 +37,7 @@ local function openShares()
   local function remove(group, member)
     group.members[member.token] = false
     tally(group, member.limit, -1)
-    if member.entries then
+    if member.inCrowd then
       crowds.remove(group.crowd, member)
       group.changed = true
     end
@@ -70,9 +71,8 @@ local function openShares()
       if not member then
         return nil
       elseif member.token ~= '+' then
-        member.text = string.sub(text, at, after - 1)
         members[#members + 1] = member
-        last = math.max(last, member.expiry)
+        last = member.expiry > last and member.expiry or last
       end
       at = after
     end
@@ -81,10 +81,16 @@ local function openShares()
 
   -- Returns key's group, if it is shared.
   local function groupAt(key)
-    if groups[key] or redis.pcall('GETRANGE', key, '36', '43') ~= SHARED then
+    if groups[key] then
       return groups[key]
     end
-    local text, left = call('GET', key), call('PTTL', key)
+    local text = redis.pcall('GETRANGE', key, '0', USUAL_BYTES)
+    if type(text) ~= 'string' or not looksShared(text) then
+      return nil
+    elseif #text > tonumber(USUAL_BYTES) then
+      text = call('GET', key)
+    end
+    local left = call('PTTL', key)
     local members, last = readMembers(text)
     if not members or left < 0 then
       return nil -- a plain lock, or someone's data, however it begins
@@ -97,7 +103,8 @@ local function openShares()
     group.now = group.last - left
     for _, member in ipairs(members) do
       if raise > 0 then
-        member.expiry, member.text = member.expiry + raise, nil
+        member.expiry = member.expiry + raise
+        member.text = memberText(member, member.expiry)
       end
       if member.expiry >= group.now then
         local crowd = member.token == CROWD and openCrowds().read(key, member)
@@ -112,26 +119,32 @@ local function openShares()
     return group
   end
 
-  -- Returns the members that stay in the text. Those that were there must, since they
-  -- may be an older client's.
+  -- Returns the members that go in the text. Those that the run has left alone stay there,
+  -- since they may be an older client's. The others have no text yet.
   local function seat(key, group)
-    local seated, newcomers = {}, {}
+    local seated, full = {}, group.count > ROOM and not group.members[CROWD]
     for _, member in ipairs(group.order) do
       if group.members[member.token] == member then
-        table.insert(member.new and newcomers or seated, member)
-      end
-    end
-    if #seated + #newcomers > ROOM and newcomers[1] and not (group.crowd or group.members[CROWD]) then
-      group.crowd = openCrowds().begin(key)
-    end
-    for _, member in ipairs(newcomers) do
-      if group.crowd and #seated >= ROOM then
-        crowds.add(group.crowd, member)
-      else
-        seated[#seated + 1] = member
+        if full and not member.text then
+          group.crowd = group.crowd or openCrowds().begin(key)
+          full = group.crowd
+        end
+        if full and not member.text then
+          crowds.add(group.crowd, member)
+        else
+          seated[#seated + 1] = member
+        end
       end
     end
     return seated
+  end
+
+  -- A full server refuses SET only as a script's first write.
+  local function rewrite(key, text, ms)
+    if not pcall(call, 'SET', key, text, 'PX', ms) then
+      call('PEXPIRE', key, digits(math.max(tonumber(ms), call('PTTL', key))))
+      call('SET', key, text, 'PX', ms)
+    end
   end
 
   local function save(key, group)
@@ -141,36 +154,41 @@ local function openShares()
     local texts, last = {group.header}, 0
     for i, member in ipairs(seated) do
       texts[i + 1] = member.text or memberText(member, member.expiry)
-      last = math.max(last, member.expiry)
+      if member.expiry > last then
+        last = member.expiry
+      end
     end
     local text, left = table.concat(texts), math.max(call('PTTL', key), 0)
-    local ms = math.max(left + last - group.last, 1)
-    if left > 0 then -- a full server refuses SET only as a script's first write
-      call('PEXPIRE', key, digits(math.max(ms, left)))
-    end
-    call('SET', key, text, 'PX', digits(ms))
+    local ms = digits(math.max(left + last - group.last, 1))
+    rewrite(key, text, ms)
     noteLock(key, text, ms)
     if standIn then
       crowds.saveJoiners(group.crowd, ms)
     end
-    group.last, group.changed = last, false
   end
 
   -- A member that is there already keeps its stamp.
   local function enrol(group, value, ms)
     local token, owner, limit = string.match(value, '^(%S+) (.*)\n(%d+)$')
     local former = find(group, token)
-    local stamp = '\n+ 0 0 ' .. stampFor(ms)
+    local stamp
     if former then
-      stamp = string.match(former.about, '\n.*') or ''
+      stamp = string.match(former.about or former.text, '\n%+ .*') or ''
       remove(group, former)
+    else
+      stamp = '\n+ 0 0 ' .. stampFor(ms)
     end
-    add(group, {token = token, limit = tonumber(limit), expiry = group.now + tonumber(ms), about = owner .. stamp, new = true})
+    add(group, {token = token, limit = tonumber(limit), expiry = group.now + tonumber(ms), about = owner .. stamp})
     group.changed = true
   end
 
   function shares.isGroup(key)
     return groupAt(key) ~= nil
+  end
+
+  -- Reports whether the run has found key to be shared.
+  function shares.knows(key)
+    return groups[key] ~= nil
   end
 
   function shares.has(key, value)
@@ -203,9 +221,13 @@ local function openShares()
       return
     end
     local name = string.sub(value, 1, 14) .. '8' .. string.sub(value, 16, 36)
-    groups[key] = newGroup(name .. string.sub(SHARED, 1, -2))
-    enrol(groups[key], value, ms)
-    save(key, groups[key])
+    local group = newGroup(name .. string.sub(SHARED, 1, -2))
+    enrol(group, value, ms)
+    local first = group.order[1]
+    first.text = memberText(first, first.expiry)
+    call('SET', key, group.header .. first.text, 'PX', ms) -- at once, so that the run finds it held
+    noteLock(key, group.header .. first.text, ms)
+    groups[key], group.last, group.changed = group, first.expiry, false
   end
 
   -- Deletes key, whoever has it.
@@ -239,15 +261,15 @@ local function openShares()
   end
 
   -- Adds key's members to found, as holders.lua describes them, until it has limit. Of a crowd
-  -- it adds only the first to run out, unless whole is set. Reports false if key is not shared.
-  function shares.list(key, position, found, limit, whole)
-    local group = groupAt(key)
+  -- it adds only the first to run out, if there is a limit. Reports false if key is not shared.
+  function shares.list(key, position, found, limit)
+    local group, whole = groupAt(key), not limit
     if not group then
       return false
     end
     local function name(member)
       if #found ~= limit then
-        local text = member.token .. ' ' .. string.gsub(member.about, '\n%+ 0 0 ', '\n@')
+        local text = member.token .. ' ' .. string.gsub(aboutOf(member), '\n%+ 0 0 ', '\n@')
         found[#found + 1] = {position, member.expiry - group.now, 'string', text, member.limit, group.count}
       end
     end
@@ -255,7 +277,7 @@ local function openShares()
     if group.crowd then
       for _, member in ipairs(crowds.live(group.crowd, group.now, whole and -1 or 1 + #group.crowd.left)) do
         local met = group.members[member.token]
-        if (met == nil or met and met.entries) and (whole or #found == before) then
+        if (met == nil or met and met.inCrowd) and (whole or #found == before) then
           name(member)
         end
       end

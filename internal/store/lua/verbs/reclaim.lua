@@ -81,7 +81,7 @@ local function reclaim(first, last, value, ms, fence, ttl)
     openReclaims()
   end
   local lost = {}
-  formerStamp = fence .. ' ' .. ttl -- a fence is about the time of its grant
+  formerStamp = digits(math.min(tonumber(fence), now())) .. ' ' .. ttl -- a fence is the time of its grant, or later
   for _, position in ipairs(missing) do
     if not putBack(first + position - 1, value, ms, tonumber(fence), tonumber(ttl)) then
       lost[#lost + 1] = position
