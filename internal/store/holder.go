@@ -15,7 +15,7 @@ type Holder struct {
 	Token, Owner string // both empty unless Leasehold wrote the key
 	Permits      int    // how many holders it allows; 0 unless it shares the key
 	Sharers      int    // how many hold it, whether or not they are listed; 0 unless it shares the key
-	Stamp        Stamp  // zero if an older version wrote the key
+	Stamp        Stamp  // may be zero, as when an older version has written the key
 	Unfinished   bool   // the token's attempt may yet be rolled back; known only to another such attempt
 	Foreign      string // the start of a string that another program wrote
 	Type         string // Redis's name for the key's type, unless it is a string

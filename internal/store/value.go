@@ -65,9 +65,13 @@ type Stamp struct {
 	TTL     time.Duration
 }
 
-// stampIn reads the line that lua/stamp.lua adds to a value, if text has one.
+// stampIn reads the line that lua/stamp.lua adds to a value, or lua/members.lua to a member, if text has one.
 func stampIn(text string) Stamp {
-	_, line, _ := strings.Cut(text, "\n@")
+	_, line, _ := strings.Cut(text, "\n")
+	line, plain := strings.CutPrefix(line, "@")
+	if !plain {
+		line, _ = strings.CutPrefix(line, "+ 0 0 ")
+	}
 	grantedText, ttlText, _ := strings.Cut(line, " ")
 	micros, grantedErr := strconv.ParseInt(grantedText, 10, 64)
 	ms, ttlErr := strconv.ParseInt(ttlText, 10, 32)

@@ -94,14 +94,19 @@ func TestReleasedACLAllowsEverythingOnACluster(t *testing.T) {
 	applyReleasedACL(t, cluster.Nodes(), "`List`", "A cluster", "`WithReplicas`")
 	useEverything(t, s, 0, lease.WithReplicas(1))
 
-	l, err := restrictedClient(t, s, 0, lease.WithReplicas(1)).Acquire(t.Context(), numbered("{moved}", 2))
+	mover := restrictedClient(t, s, 0, lease.WithReplicas(1))
+	l, err := mover.Acquire(t.Context(), numbered("{moved}", 2))
 	must(t, err)
+	for range 12 { // a crowd, which Close must fold
+		_, err := mover.Acquire(t.Context(), []string{"{moved}read"}, lease.Shared())
+		must(t, err)
+	}
 	slot, source := cluster.SlotOf("{moved}"), cluster.PrimaryOf("{moved}")
 	others := slices.DeleteFunc(cluster.Primaries(), func(n *redisserver.Node) bool { return n == source })
 	must(t, cluster.BeginMove(slot, others[0]))
 	must(t, cluster.MoveKeys(slot, 2))
 	awaitRenewal(t, l)
-	must(t, l.Release())
+	must(t, errors.Join(l.Release(), mover.Close()))
 	wantNoDenial(t, cluster.Nodes())
 }
 
@@ -178,6 +183,20 @@ func useEverything(t *testing.T, s *testredis.Server, db int, opts ...lease.Clie
 	voucher, err := l.Handoff(time.Minute)
 	must(t, err)
 	must(t, errors.Join(rival.Do(ctx, rows[1:], briefly, lease.Resume(voucher)), callers.Wait()))
+
+	// More holders than a key's text has room for.
+	var readers []*lease.Lease
+	for range 12 {
+		reader, err := c.Acquire(ctx, []string{"read"}, lease.Shared())
+		must(t, err)
+		readers = append(readers, reader)
+	}
+	wantBusy(rival.Do(ctx, []string{"read"}, briefly, lease.NoWait()))
+	_, err = c.Inspect(ctx, []string{"read"})
+	must(t, err)
+	for _, reader := range readers {
+		must(t, reader.Release())
+	}
 
 	// More keys than one script takes, and a key of another type.
 	must(t, c.Do(ctx, append(numbered("{big}", 2500), rows...), briefly))

@@ -29,6 +29,7 @@ func TestClientsOfBothVersions(t *testing.T) {
 	for name, test := range map[string]func(fleet, *testing.T){
 		"exclude each other and order their fences": fleet.excludeEachOther,
 		"resume each other's vouchers":              fleet.resumeEachOther,
+		"respect a crowd":                           fleet.respectACrowd,
 		"leave a new waiter its whole TTL":          fleet.leaveAWholeTTL,
 		"win a key that the other saturates":        fleet.winAPlainKey,
 	} {
@@ -87,9 +88,10 @@ func (f fleet) excludeEachOther(t *testing.T) {
 
 func (f fleet) resumeEachOther(t *testing.T) {
 	for name, what := range map[string][]string{
-		"one key": {"-keys=c"},
-		"batch":   {"-keys={a}1,{a}2,d"},
-		"permits": {"-keys={b}1,e", "-permits=2"},
+		"one key":                               {"-keys=c"},
+		"batch":                                 {"-keys={a}1,{a}2,d"},
+		"permits":                               {"-keys={b}1,e", "-permits=2"},
+		"an owner that reads as a group's name": {"-keys=f", "-owner=shared"},
 	} {
 		f.bothWays(t, name, func(t *testing.T, first, second side) {
 			giver := first.start(t, f.server, append(what, "-keep", "-handoff")...)

@@ -53,6 +53,13 @@ func leftIn(ctx context.Context, primary *redis.Client, name string) []string {
 	if steps.IsReceipt(name) && ttl != -1 && ttl <= leasestore.ReceiptLife {
 		return nil
 	}
+	// The set of a crowd that died stays with the ledger's entry, and for a day after that.
+	if gate, hash, isCrowd := strings.Cut(name, "*"); isCrowd {
+		entries := primary.ZLexCount(ctx, gate+"/ledger", "["+hash, "("+hash+":").Val()
+		if ttl == -1 && entries > 0 || ttl > 23*time.Hour {
+			return nil
+		}
+	}
 	return []string{fmt.Sprintf("%q = %q, PTTL %v", name, primary.Get(ctx, name).Val(), ttl)}
 }
 

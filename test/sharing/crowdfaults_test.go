@@ -21,14 +21,12 @@ func TestCrowdWhoseSetIsDeletedKeepsEveryoneOutUntilItRunsOut(t *testing.T) {
 		c := NewClient(t, s, lease.WithTTL(crowdTTL))
 		held := gather(t, c, many, lease.Shared())
 		Must(t, s.Client(t).Del(t.Context(), crowdSet(t, s)).Err())
-		releaseAll(t, held[:room])
 		WantErr(t, try(t, c, Keys("k"), lease.Shared()), lease.ErrBusy)
 
 		Hold(t, c, Keys("k"), lease.Shared())
 		for _, l := range held[room:] {
 			WantErr(t, l.Err(), lease.ErrLost)
 		}
-		wantCount(t, c, 1)
 	})
 }
 

@@ -61,10 +61,10 @@ local function openCrowds()
     return crowd.first and crowd
   end
 
-  -- Returns an empty crowd, unless the server refuses its set as an undeclared key.
+  -- Returns an empty crowd, unless its set is out of reach, or refused as an undeclared key.
   function crowds.begin(key)
-    local crowd = newCrowd(key)
-    return not ALONE and pcall(call, 'DEL', crowd.set) and crowd or nil
+    local crowd = not ALONE and newCrowd(key)
+    return crowd and pcall(call, 'DEL', crowd.set) and crowd or nil
   end
 
   function crowds.find(crowd, token)

@@ -60,7 +60,11 @@ local function extend(mine, value, ms, successor)
     if not (shares and shares.replace(key, value, successor or value, ms)) then
       call('PEXPIRE', key, ms) -- first, since a full server refuses SET only as a script's first write
       if successor then
-        call('SET', key, stamped(successor, ms), 'PX', ms)
+        local text = stamped(successor, ms)
+        if string.sub(text, 37, 44) == SHARED then -- an older client would take this voucher for a group
+          text = successor
+        end
+        call('SET', key, text, 'PX', ms)
       end
       if ledger then
         ledger.keep(key, call('GET', key), ms)

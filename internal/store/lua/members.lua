@@ -13,17 +13,23 @@ local function looksShared(text)
 end
 
 -- Returns the member whose text begins at at, and where the next begins.
+-- A plain search is far quicker than a pattern, and adding 0 than tonumber.
 local function readMember(text, at)
-  local own, token, limit, expiry, after = string.match(text, '^(\n(%S+) (%d+) (%-?%d+) [^\n]*\n%+ [^\n]*)()', at)
-  if not own then
-    own, token, limit, expiry, after = string.match(text, '^(\n(%S+) (%d+) (%-?%d+) [^\n]*)()', at)
+  local token, limit, expiry, ownerAt = string.match(text, '^\n(%S+) (%d+) (%-?%d+) ()', at)
+  if not token then
+    return nil
   end
-  return own and {text = own, token = token, limit = tonumber(limit), expiry = tonumber(expiry)}, after
+  local after = string.find(text, '\n', ownerAt, true)
+  if after and string.byte(text, after + 1) == 43 then -- '+'
+    after = string.find(text, '\n', after + 1, true)
+  end
+  after = after or #text + 1
+  return {text = string.sub(text, at, after - 1), token = token, limit = limit + 0, expiry = expiry + 0}, after
 end
 
 -- Returns a member's owner and stamp.
 local function aboutOf(member)
-  return member.about or string.match(member.text, '^\n%S+ %d+ %S+ (.*)')
+  return member.about or string.match(member.text, '^%d+ %S+ (.*)', #member.token + 3)
 end
 
 local function memberText(member, expiry)

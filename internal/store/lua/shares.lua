@@ -18,20 +18,15 @@ local function openShares()
   local USUAL_BYTES = '4096' -- a longer text is read only if it begins as a group does
 
   -- members has those that the run has met, by token, and false for one that is not there.
-  -- order has those that are not in the crowd. count and limits are of them all.
-  local function newGroup(header)
-    return {header = header, order = {}, members = {}, limits = {}, count = 0, now = FIRST_TICK, last = FIRST_TICK}
+  -- order has those of the text, and then those that the run has enrolled. A member is in
+  -- it no longer unless members agrees. count and limits are of them all.
+  local function newGroup(header, order, now, last)
+    return {header = header, order = order, members = {}, limits = {}, count = 0, now = now, last = last, changed = false}
   end
 
   local function tally(group, limit, change)
     group.count = group.count + change
     group.limits[limit] = (group.limits[limit] or 0) + change
-  end
-
-  local function add(group, member)
-    group.order[#group.order + 1] = member
-    group.members[member.token] = member
-    tally(group, member.limit, 1)
   end
 
   local function remove(group, member)
@@ -98,10 +93,9 @@ local function openShares()
     -- A server's clock that is set back gives a key more time left than its own
     -- clock has counted. Expiries must not go below zero, so that clock starts again.
     local raise = math.max(FIRST_TICK + left - last, 0)
-    local group = newGroup(string.sub(text, 1, 43))
-    group.last = last + raise
-    group.now = group.last - left
-    for _, member in ipairs(members) do
+    local group = newGroup(string.sub(text, 1, 43), members, last + raise - left, last + raise)
+    for i = 1, #members do
+      local member = members[i]
       if raise > 0 then
         member.expiry = member.expiry + raise
         member.text = memberText(member, member.expiry)
@@ -111,7 +105,8 @@ local function openShares()
         if crowd then
           enterCrowd(group, crowd)
         else
-          add(group, member)
+          group.members[member.token] = member
+          tally(group, member.limit, 1)
         end
       end
     end
@@ -123,7 +118,8 @@ local function openShares()
   -- since they may be an older client's. The others have no text yet.
   local function seat(key, group)
     local seated, full = {}, group.count > ROOM and not group.members[CROWD]
-    for _, member in ipairs(group.order) do
+    for i = 1, #group.order do
+      local member = group.order[i]
       if group.members[member.token] == member then
         if full and not member.text then
           group.crowd = group.crowd or openCrowds().begin(key)
@@ -152,7 +148,8 @@ local function openShares()
     local standIn = group.crowd and crowds.saveLeavers(group.crowd)
     seated[#seated + 1] = standIn
     local texts, last = {group.header}, 0
-    for i, member in ipairs(seated) do
+    for i = 1, #seated do
+      local member = seated[i]
       texts[i + 1] = member.text or memberText(member, member.expiry)
       if member.expiry > last then
         last = member.expiry
@@ -173,12 +170,14 @@ local function openShares()
     local former = find(group, token)
     local stamp
     if former then
-      stamp = string.match(former.about or former.text, '\n%+ .*') or ''
+      stamp = string.match(aboutOf(former), '\n.*') or ''
       remove(group, former)
     else
       stamp = '\n+ 0 0 ' .. stampFor(ms)
     end
-    add(group, {token = token, limit = tonumber(limit), expiry = group.now + tonumber(ms), about = owner .. stamp})
+    local member = {token = token, limit = tonumber(limit), expiry = group.now + tonumber(ms), about = owner .. stamp}
+    group.order[#group.order + 1], group.members[token] = member, member
+    tally(group, member.limit, 1)
     group.changed = true
   end
 
@@ -221,7 +220,7 @@ local function openShares()
       return
     end
     local name = string.sub(value, 1, 14) .. '8' .. string.sub(value, 16, 36)
-    local group = newGroup(name .. string.sub(SHARED, 1, -2))
+    local group = newGroup(name .. string.sub(SHARED, 1, -2), {}, FIRST_TICK, FIRST_TICK)
     enrol(group, value, ms)
     local first = group.order[1]
     first.text = memberText(first, first.expiry)
@@ -269,7 +268,7 @@ local function openShares()
     end
     local function name(member)
       if #found ~= limit then
-        local text = member.token .. ' ' .. string.gsub(aboutOf(member), '\n%+ 0 0 ', '\n@')
+        local text = member.token .. ' ' .. aboutOf(member)
         found[#found + 1] = {position, member.expiry - group.now, 'string', text, member.limit, group.count}
       end
     end
@@ -282,7 +281,8 @@ local function openShares()
         end
       end
     end
-    for _, member in ipairs(group.order) do
+    for i = 1, #group.order do
+      local member = group.order[i]
       if group.members[member.token] == member and (whole or #found - before <= ROOM) then
         name(member)
       end

@@ -80,6 +80,7 @@ func InScripts(lua string) Rule {
 	preamble := "local redis = (function(real)\n" + lua + `
 return {
   replicate_commands = real.replicate_commands,
+  sha1hex = real.sha1hex,
   call = function(command, ...)
     local why = refusal(command, {...})
     if why then

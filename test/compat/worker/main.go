@@ -21,11 +21,11 @@ import (
 )
 
 type settings struct {
-	addrs, keys, voucher   string
-	cluster, keep, handOff bool
-	callers, batch         int
-	permits                []int
-	hold, rest             time.Duration
+	addrs, keys, voucher, owner string
+	cluster, keep, handOff      bool
+	callers, batch              int
+	permits                     []int
+	hold, rest, ttl             time.Duration
 }
 
 func main() {
@@ -38,8 +38,10 @@ func main() {
 	flag.IntVar(&s.batch, "batch", 1, "the most keys in a lease")
 	flag.DurationVar(&s.hold, "hold", 0, "how long a lease is held")
 	flag.DurationVar(&s.rest, "rest", 0, "a caller's pause after each lease")
+	flag.DurationVar(&s.ttl, "ttl", 30*time.Second, "the leases' TTL")
 	flag.BoolVar(&s.keep, "keep", false, "take one lease on all the keys, and keep it to the end")
 	flag.StringVar(&s.voucher, "resume", "", "with -keep: the voucher to resume")
+	flag.StringVar(&s.owner, "owner", "worker", "the leases' label")
 	flag.BoolVar(&s.handOff, "handoff", false, "with -keep: hand off at the end, and print the lease again with its voucher")
 	flag.Parse()
 	if s.addrs == "" {
@@ -60,7 +62,7 @@ func main() {
 func run(s settings) error {
 	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: strings.Split(s.addrs, ","), IsClusterMode: s.cluster})
 	defer rdb.Close()
-	leases, err := lease.New(rdb)
+	leases, err := lease.New(rdb, lease.WithOwner(s.owner), lease.WithTTL(s.ttl))
 	if err != nil {
 		return err
 	}
