@@ -88,8 +88,12 @@ func (a *attempt) atomic() bool { return len(a.touched) == 1 && !a.touched[0].Fe
 // greatest of their fences. So it must check that it still had every key once that was
 // drawn, and raise each slot's counter to it, or a later holder could have a lesser one.
 func (a *attempt) complete(ctx context.Context) error {
-	if err := a.tooLate(ctx); err != nil || a.atomic() {
+	if err := a.tooLate(ctx); err != nil {
 		return err
+	}
+	if a.atomic() {
+		a.sent = a.sent.Add(a.touched[0].Queued) // or a long queue would leave it no time to renew
+		return nil
 	}
 	sent := time.Now()
 	var err error

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -21,9 +22,10 @@ type pastRelease struct {
 // recentReleases are a Client's latest. If Redis forgets one, its keys are locked
 // again for a TTL, unless it is repeated. A nil recentReleases remembers none.
 type recentReleases struct {
-	mu    sync.Mutex
-	queue []pastRelease // oldest first
-	keys  int
+	mu        sync.Mutex
+	queue     []pastRelease // oldest first
+	forgotten int           // how many, at its front
+	keys      int
 }
 
 func (r *recentReleases) add(value store.Value, parts []store.Part, ttl time.Duration) {
@@ -34,9 +36,12 @@ func (r *recentReleases) add(value store.Value, parts []store.Part, ttl time.Dur
 	past := pastRelease{value: value, parts: parts, keys: keys, runsOut: time.Now().Add(ttl)}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.keys += keys; r.keys > recentKeys; r.queue = r.queue[1:] {
-		r.keys -= r.queue[0].keys
-		r.queue[0] = pastRelease{}
+	for r.keys += keys; r.keys > recentKeys; r.forgotten++ {
+		r.keys -= r.queue[r.forgotten].keys
+		r.queue[r.forgotten] = pastRelease{}
+	}
+	if r.forgotten > len(r.queue)/4 {
+		r.queue, r.forgotten = slices.Delete(r.queue, 0, r.forgotten), 0
 	}
 	r.queue = append(r.queue, past)
 }
@@ -45,7 +50,7 @@ func (r *recentReleases) add(value store.Value, parts []store.Part, ttl time.Dur
 func (r *recentReleases) stillMatter() (releases []pastRelease) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, past := range r.queue {
+	for _, past := range r.queue[r.forgotten:] {
 		if !passed(past.runsOut) {
 			releases = append(releases, past)
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/leasehold/leasehold/internal/transport"
 )
@@ -20,25 +21,27 @@ func run[R any, P result[R], V verb[R]](c call, v V, parts []Part, goOn func(*R)
 	if len(parts) != 1 {
 		return runMany[R, P](c, v, parts, goOn)
 	}
-	r, err := runOne(&c, v, parts[0])
+	r, queued, err := runOne(&c, v, parts[0])
 	results := []R{r}
 	outcome := P(&results[0]).outcome()
-	outcome.Part, outcome.Err = parts[0], err
+	outcome.Part, outcome.Err, outcome.Queued = parts[0], err, queued
 	return results
 }
 
 // runOne is runJobs for one job, with none of the bookkeeping.
-func runOne[R any, V verb[R]](c *call, v V, p Part) (none R, _ error) {
+func runOne[R any, V verb[R]](c *call, v V, p Part) (r R, queued time.Duration, err error) {
 	for round := 0; ; round++ {
 		t := taskFor(c, v, p)
 		switch o := c.store.conn.RunOne(c.ctx, c.by, &t); {
 		case o.Err != nil && c.tooManyKeys(o.Err):
-			return detour(*c, v, p, o.Err)
+			r, err = detour(*c, v, p, o.Err)
+			return r, 0, err
 		case o.Reply != unverified:
-			return resultOf(*c, v, decoder{part: p}, o)
+			r, err = resultOf(*c, v, decoder{part: p}, o)
+			return r, o.Queued, err
 		}
 		if err := c.verify([]Part{p}, round)[0]; err != nil {
-			return none, err
+			return r, 0, err
 		}
 	}
 }

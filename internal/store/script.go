@@ -26,7 +26,8 @@ const (
 	receiptStep = 1024
 )
 
-// A stage orders the scripts that share a round trip.
+// A stage orders the scripts that share a round trip. Under overload, those before taking
+// also pass the others in the queue.
 type stage int
 
 const (
@@ -40,7 +41,7 @@ const (
 var luaFiles embed.FS
 
 func newScript(verb string, when stage) *transport.Script {
-	return &transport.Script{Source: Source(verb), SHA: SHA(verb), Order: int(when), TakesPass: true}
+	return &transport.Script{Source: Source(verb), SHA: SHA(verb), Order: int(when), Ahead: when < taking, TakesPass: true}
 }
 
 // SHA returns the digest by which a verb's script is called.

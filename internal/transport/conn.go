@@ -2,8 +2,8 @@
 // routes them, follows redirections and keeps subscriptions. It knows nothing of
 // leases. It sends again only what a server has refused to run, or what is Repeatable.
 //
-// A caller's tasks are a job (job.go, lone.go). They wait in a lane until a call takes
-// them (lane.go), which packs them into runs (run.go) and makes a trip (trip.go), with more
+// A caller's tasks are a job (job.go, lone.go). They wait in a lane's queue until a call takes
+// them (lane.go, queue.go), which packs them into runs (run.go) and makes a trip (trip.go), with more
 // if it is redirected (exchange.go). A trip borrows a socket (socket.go) from its node's
 // pool (pool.go), and late.go says when it is given up. A lone task skips the lane's
 // workers (direct.go).

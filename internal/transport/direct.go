@@ -77,9 +77,9 @@ func (d *dispatcher) beginOrEnqueue(id laneID, e *entry) (*call, *socket) {
 		d.enqueueLocked(id, e)
 		return nil, nil
 	}
-	l := d.laneOf(id)
-	l.chains = append(l.chains, e)
-	return d.nextCall(l), s
+	l, now := d.laneOf(id), time.Now()
+	l.queue.add(e, now)
+	return d.nextCall(l, now), s
 }
 
 // borrowInterruptible returns an open socket on which interrupt ends any wait, if there

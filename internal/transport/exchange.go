@@ -106,7 +106,7 @@ func (c *courier) probe(key string) (answer bool) {
 	}
 	j := newJob(c.ctx, c.ctx, time.Time{}, []Task{{Script: &Script{Source: probeSource}, Keys: []string{key}, Alone: true}})
 	e := &j.entries[0]
-	e.depart()
+	e.depart(e.queuedAt)
 	c.exchange(route{node: n}, []*run{{tasks: []*entry{e}, withSource: true}})
 	return e.outcome.Err == nil
 }

@@ -24,6 +24,11 @@ type entry struct {
 	index int
 	next  *entry // of the same job, in the same lane
 
+	// These are the lane's.
+	queuedAt time.Time
+	resumed  bool // the tasks before it in its chain have left
+
+	queued  time.Duration // for how long, once it has left
 	stage   stage
 	outcome Outcome
 	over    context.CancelFunc // set if it ended unanswered
@@ -91,13 +96,13 @@ func (j *job) abandon() {
 }
 
 // depart reports whether e is still wanted. If so, answer must follow.
-func (e *entry) depart() bool {
+func (e *entry) depart(now time.Time) bool {
 	e.job.mu.Lock()
 	defer e.job.mu.Unlock()
 	if e.stage != queued {
 		return false
 	}
-	e.stage = onItsWay
+	e.stage, e.queued = onItsWay, now.Sub(e.queuedAt)
 	if e.Sent != nil {
 		e.Sent()
 	}
@@ -118,6 +123,18 @@ func (e *entry) refuseAll(why error) {
 	for ; e != nil; e = e.next {
 		e.refuse(why)
 	}
+}
+
+// anyQueued reports whether e, or another of its chain, has yet to leave.
+func (e *entry) anyQueued() bool {
+	e.job.mu.Lock()
+	defer e.job.mu.Unlock()
+	for next := e; next != nil; next = next.next {
+		if next.stage == queued {
+			return true
+		}
+	}
+	return false
 }
 
 // awaited reports whether e is on its way, and its caller still waits.
@@ -180,6 +197,7 @@ func (e *entry) copyEnded(o Outcome) (again bool) {
 }
 
 func (e *entry) end(o Outcome) {
+	o.Queued = e.queued
 	e.stage, e.outcome = ended, o
 	e.job.endings <- e.index
 }

@@ -11,7 +11,6 @@ const (
 	// callsInFlight lets the client prepare one call while the server runs
 	// another. More would only make each call smaller.
 	callsInFlight = 2
-	callKeys      = 4 * runKeys
 
 	// maxHoldUp is the longest that late calls hold up a lane.
 	maxHoldUp = 2 * time.Second
@@ -40,10 +39,7 @@ func (d *dispatcher) refuseQueued() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, l := range d.lanes {
-		for _, chain := range l.chains {
-			chain.refuseAll(ErrClosed)
-		}
-		l.chains = nil
+		l.queue.refuse(ErrClosed)
 	}
 }
 
@@ -57,7 +53,7 @@ type laneID struct {
 // A lane coalesces tasks into calls. dispatcher.mu guards it.
 type lane struct {
 	id     laneID
-	chains []*entry      // one for each job, served in turn so that a huge job delays no small one
+	queue  queue
 	calls  []*call       // outstanding, oldest first
 	holdUp time.Duration // the longest that calls may hold it up
 	pumpAt time.Time     // when a timer will pump it
@@ -101,20 +97,21 @@ func (d *dispatcher) enqueueLocked(id laneID, chain *entry) {
 	for e := chain; id.urgent && e != nil; e = e.next {
 		l.holdUp = min(l.holdUp, e.Urgency)
 	}
-	l.chains = append(l.chains, chain)
-	d.pump(l)
+	now := time.Now()
+	l.queue.add(chain, now)
+	d.pump(l, now)
 }
 
 // pump starts every call that l has room for. The caller holds mu.
-func (d *dispatcher) pump(l *lane) {
-	for next := d.nextCall(l); next != nil; next = d.nextCall(l) {
+func (d *dispatcher) pump(l *lane, now time.Time) {
+	for next := d.nextCall(l, now); next != nil; next = d.nextCall(l, now) {
 		select {
 		case d.idleWorkers <- next:
 		default:
 			go d.work(next)
 		}
 	}
-	if len(l.chains)+len(l.calls) > 0 {
+	if !l.queue.empty() || len(l.calls) > 0 {
 		return
 	}
 	if i := slices.Index(d.lanes, l); i >= 0 {
@@ -125,11 +122,10 @@ func (d *dispatcher) pump(l *lane) {
 // nextCall forms a call if l has work and room for it. A late call takes no room. Its
 // allowance doubles with each call outstanding, since a silent server keeps every
 // connection until its read times out. The caller holds mu.
-func (d *dispatcher) nextCall(l *lane) *call {
-	if len(l.chains) == 0 {
+func (d *dispatcher) nextCall(l *lane, now time.Time) *call {
+	if l.queue.empty() {
 		return nil
 	}
-	now := time.Now()
 	if ahead := len(l.calls) - callsInFlight; ahead >= 0 {
 		allowance := min(l.id.node.watch.lateAfter()<<min(ahead, 8), l.holdUp)
 		if at := l.calls[ahead].started.Add(allowance); now.Before(at) {
@@ -137,7 +133,7 @@ func (d *dispatcher) nextCall(l *lane) *call {
 			return nil
 		}
 	}
-	tasks := l.depart()
+	tasks := l.queue.depart(now)
 	if len(tasks) == 0 {
 		return nil
 	}
@@ -154,27 +150,8 @@ func (d *dispatcher) pumpBy(l *lane, at, now time.Time) {
 	time.AfterFunc(at.Sub(now), func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.pump(l)
+		d.pump(l, time.Now())
 	})
-}
-
-// depart takes the tasks for one call out of the lane.
-func (l *lane) depart() []*entry {
-	tasks := make([]*entry, 0, min(len(l.chains), callKeys))
-	served, keys := 0, 0
-	for ; served < len(l.chains) && keys < callKeys; served++ {
-		t := l.chains[served]
-		for ; t != nil && keys < callKeys; t = t.next {
-			if t.depart() {
-				tasks, keys = append(tasks, t), keys+len(t.Keys)
-			}
-		}
-		if t != nil {
-			l.chains = append(l.chains, t)
-		}
-	}
-	l.chains = slices.Delete(l.chains, 0, served)
-	return tasks
 }
 
 // work makes calls until it has been idle for workerLinger, or the Conn closes.
@@ -201,10 +178,10 @@ func (d *dispatcher) work(next *call) {
 func (d *dispatcher) finish(done *call) *call {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	l := done.lane
+	l, now := done.lane, time.Now()
 	l.retire(done)
-	next := d.nextCall(l)
-	d.pump(l)
+	next := d.nextCall(l, now)
+	d.pump(l, now)
 	return next
 }
 
@@ -213,7 +190,7 @@ func (d *dispatcher) handOn(done *call) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	done.lane.retire(done)
-	d.pump(done.lane)
+	d.pump(done.lane, time.Now())
 }
 
 // retire also forgets the calls that were late before done began. They are stuck by

@@ -13,6 +13,7 @@ import (
 type Script struct {
 	Source, SHA string
 	Order       int  // of runs that share a round trip, the lower goes first
+	Ahead       bool // where a round trip has no room for all, its tasks pass the others
 	TakesPass   bool // [PassArgs] follow its lead arguments
 }
 
@@ -40,7 +41,8 @@ type Task struct {
 type Outcome struct {
 	Reply     any // a string, an int64 or a []any
 	Err       error
-	Shortfall error // the script ran, and too few replicas have it
+	Shortfall error         // the script ran, and too few replicas have it
+	Queued    time.Duration // how long it waited before it left
 }
 
 var (
