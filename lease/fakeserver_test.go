@@ -51,6 +51,7 @@ type reply struct {
 	missing     []string
 	found       bool
 	fencedLater bool
+	queued      time.Duration
 }
 
 // answer returns once the reply has had its effect.
@@ -131,7 +132,7 @@ func exchange[R any](ctx context.Context, s *fakeServer, by time.Time, request o
 	}
 	for _, o := range ops {
 		r := o.await(ctx)
-		results = append(results, result(store.Outcome{Part: o.Part, Err: r.err, FencedLater: r.fencedLater}, r))
+		results = append(results, result(store.Outcome{Part: o.Part, Err: r.err, FencedLater: r.fencedLater, Queued: r.queued}, r))
 	}
 	if s.afterReply != nil {
 		s.afterReply()

@@ -29,6 +29,16 @@ func TestErrReadsTheClockItself(t *testing.T) {
 	})
 }
 
+func TestTimeInTheClientsOwnQueueCostsALeaseNothing(t *testing.T) {
+	withRig(t, func(r *rig) {
+		const queued = trusted - 2*time.Second
+		left, a := time.Now().Add(queued), r.ask("k")
+		time.Sleep(queued + time.Second)
+		r.next(take).answer(reply{fence: 1, queued: queued})
+		r.wantLossAt(a.ended(nil), left.Add(trusted))
+	})
+}
+
 func TestDeadlineCountsFromWhenTheConfirmedRequestWasSent(t *testing.T) {
 	withRig(t, func(r *rig) {
 		sent, a := time.Now(), r.ask("k")

@@ -99,6 +99,9 @@ func (r *run) args(prefix string) []any {
 // deliver ends each of r's tasks with its share of the reply, or with the error.
 func (r *run) deliver() {
 	replies, _ := r.reply.([]any)
+	if _, bare := r.reply.(int64); bare { // which spares Redis a buffer
+		replies = []any{r.reply}
+	}
 	if r.err == nil && len(replies) != len(r.tasks) {
 		r.err = errors.New("the script's reply is malformed")
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // A Script takes some lead keys and arguments, and then those of any number of
-// tasks. It returns one reply for each task.
+// tasks. It returns a list with one reply for each task, or for a lone task perhaps just a number.
 type Script struct {
 	Source, SHA string
 	Order       int  // of runs that share a round trip, the lower goes first

@@ -65,6 +65,9 @@ func tasksOf(run simnet.Exchange) (keys, args []string) {
 func questionsIn(run simnet.Exchange) (asked []question) {
 	f, asks := forms[verbOf(run.Script)]
 	replies, answered := run.Reply.([]any)
+	if number, bare := run.Reply.(int64); bare {
+		replies, answered = []any{number}, true
+	}
 	if !asks || !answered {
 		return nil
 	}

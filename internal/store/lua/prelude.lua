@@ -1,5 +1,5 @@
 -- Every script begins here. One run of it serves any number of tasks, and
--- returns a reply for each.
+-- returns a list with a reply for each. A lone task's number needs no list.
 --
 -- KEYS are the slot's six helper keys, and then each task's keys. ARGV is the
 -- command that writes a batch, the two parts of a pass, and then for each task its

@@ -1,4 +1,4 @@
--- Needs: fence gate ledger stamp write quicktake tasks seal members crowds shares holders admit lines notices serve place keys
+-- Needs: lonetake fence gate ledger stamp write quicktake tasks seal members crowds shares holders admit lines notices serve place keys
 --
 -- Takes every key or none. With unfinishedMs, it marks the attempt for that long
 -- as one that may yet be rolled back. The reply is one of:
