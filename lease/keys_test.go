@@ -52,13 +52,13 @@ func TestALargeBatchThatFailsLateWaitsForItsRollback(t *testing.T) {
 		time.Sleep(2 * releasePatience)
 		r.next(take).answer(reply{fence: 1})
 		answerAll(r.expect(confirm, confirm), reply{err: &store.Failure{Err: errors.New("denied"), Class: store.Denied}})
-		for range 2 {
-			undo := r.next(release)
-			if isClosed(a.done) {
-				r.Fatal("the call returned with its keys still locked")
-			}
-			undo.answer(reply{})
+		r.next(release).answer(reply{})
+		r.next(release) // which takes too long, and is sent again
+		time.Sleep(releasePatience + time.Second)
+		if isClosed(a.done) {
+			r.Fatal("the call returned with its keys still locked")
 		}
+		r.next(release).answer(reply{})
 		if synctest.Wait(); !isClosed(a.done) || a.err == nil {
 			r.Fatalf("the call has not failed: %v", a.err)
 		}

@@ -43,7 +43,10 @@ func (m *taking) attempt(ctx context.Context, t turn) (*grant, error) {
 // rollBack waits for a while, unless the caller has gone.
 func (m *taking) rollBack(ctx context.Context, a *attempt, why error) {
 	from := a.sent // so as not to add a second silence to the one that failed the attempt
-	if wasRefused(why) || a.wroteMany() {
+	switch {
+	case a.wroteMany(): // undoing it may take as long again
+		from = time.Now().Add(time.Since(a.sent))
+	case wasRefused(why):
 		from = time.Now()
 	}
 	m.rollback = a.rollBack()
