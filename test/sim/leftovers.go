@@ -43,11 +43,6 @@ func recordsStaySmall(h *history, report reporter) {
 			unreleased++
 		}
 	}
-	for _, c := range h.calls {
-		if c.inner != nil { // the record of what that waits for is left to run out
-			unreleased++
-		}
-	}
 	if h.inLedgers > unreleased {
 		report(never, "", "the ledgers have %d locks, and only %d may not have been released", h.inLedgers, unreleased)
 	}

@@ -175,7 +175,7 @@ var variants = []variant{
 		file: lua + "shares.lua", old: "local raise =", new: "if left > last then return nil end local raise =",
 	},
 	{
-		name: "a reader is taken to exclude other readers", scenarios: "tangle", rule: "no false deadlock", seed: 24,
+		name: "a reader is taken to exclude other readers", scenarios: "tangle", rule: "no false deadlock", seed: 28,
 		file: lua + "shares.lua", old: "text, member.limit,", new: "text, 1,",
 	},
 	{
