@@ -151,7 +151,7 @@ func TestCallerThatGaveUpClosesNoRing(t *testing.T) {
 }
 
 func TestCallerThatIsCutOffClosesNoRing(t *testing.T) {
-	testredis.EachTimed(t, func(t *testing.T, s *Server) {
+	testredis.EachTimedSingle(t, func(t *testing.T, s *Server) {
 		ann, link := ProxiedClient(t, s)
 		bob := NewClient(t, s)
 		a, b := Hold(t, ann, Keys("a")), Hold(t, bob, Keys("b"))
@@ -166,7 +166,7 @@ func TestCallerThatIsCutOffClosesNoRing(t *testing.T) {
 }
 
 func TestRingIsFoundThoughRedisHasLostAWait(t *testing.T) {
-	testredis.EachTimed(t, func(t *testing.T, s *Server) {
+	testredis.EachTimedSingle(t, func(t *testing.T, s *Server) {
 		ann, bob := NewClient(t, s), NewClient(t, s)
 		a, b := Hold(t, ann, Keys("a")), Hold(t, bob, Keys("b"))
 		older := Async(func() error { return ann.Do(a.Context(), Keys("b"), Nothing, Patiently()) })
