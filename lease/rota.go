@@ -1,6 +1,9 @@
 package lease
 
-import "time"
+import (
+	"math/bits"
+	"time"
+)
 
 const (
 	// A DoSome with up to this many candidates tries them all at each poll.
@@ -12,18 +15,26 @@ const (
 	costlyPollRate = 250
 )
 
-// A rota says which candidates each poll of a long list covers. It goes through the list in
-// strides, so that every poll meets a batch of neighbours that were freed together.
+// A rota says which candidates each poll of a long list covers. It sweeps the list in strides,
+// each time halfway between earlier sweeps, so it soon meets neighbours that were freed together.
 type rota struct {
-	rate   int
-	stride int
-	next   int       // an index into the candidates
-	polled time.Time // last
+	rate       int
+	strideBits int
+	sweep      uint
+	next       int       // an index into the candidates
+	polled     time.Time // last
 }
 
-func newRota(candidates, rate, start int, now time.Time) *rota {
-	least := rate / 4
-	return &rota{rate: rate, stride: (candidates + least - 1) / least, next: start, polled: now}
+func newRota(candidates, rate int, firstSweep uint, now time.Time) *rota {
+	smallestPoll := rate / 4
+	r := &rota{rate: rate, strideBits: bits.Len(uint(candidates / smallestPoll)), polled: now}
+	r.begin(firstSweep)
+	return r
+}
+
+// begin reverses the sweep's number, so that a stride of 8 has the offsets 0, 4, 2, 6, 1 and so on.
+func (r *rota) begin(sweep uint) {
+	r.sweep, r.next = sweep, int(bits.Reverse(sweep)>>(bits.UintSize-r.strideBits))
 }
 
 // due returns the candidates whose turn has come. Their number goes by the time since
@@ -34,10 +45,10 @@ func (r *rota) due(candidates []string, now time.Time) []string {
 	due := make([]string, int(min(elapsed.Seconds()*float64(r.rate), float64(len(candidates)))))
 	for i := range due {
 		for r.next >= len(candidates) {
-			r.next = (r.next + 1) % r.stride
+			r.begin(r.sweep + 1)
 		}
 		due[i] = candidates[r.next]
-		r.next += r.stride
+		r.next += 1 << r.strideBits
 	}
 	return due
 }

@@ -20,7 +20,7 @@ func TestARotaCoversEveryCandidateInItsTimeUnderAnyPolicy(t *testing.T) {
 		for _, rate := range []int{cheapPollRate, costlyPollRate} {
 			for _, delay := range []time.Duration{time.Millisecond, 700 * time.Millisecond, time.Hour} {
 				candidates, now := numbered("", n), time.Now()
-				r, seen := newRota(n, rate, n/3, now), map[string]bool{}
+				r, seen := newRota(n, rate, uint(n/3), now), map[string]bool{}
 				roundEnds := now.Add(time.Duration(n)*time.Second/time.Duration(rate) + delay)
 				for len(seen) < n {
 					if now = now.Add(delay); now.After(roundEnds) {
@@ -39,11 +39,16 @@ func TestARotaCoversEveryCandidateInItsTimeUnderAnyPolicy(t *testing.T) {
 	}
 }
 
-func TestEveryPollMeetsALongRunOfNeighbours(t *testing.T) {
+func TestARotaSoonMeetsARunOfNeighbours(t *testing.T) {
 	candidates, now := numbered("", 100_000), time.Now()
-	r, run := newRota(len(candidates), cheapPollRate, 777, now), candidates[54_321:][:400]
-	for poll := range 220 {
-		if !slices.ContainsFunc(r.due(candidates, now), func(key string) bool { return slices.Contains(run, key) }) {
+	run := map[string]bool{}
+	for _, key := range candidates[54_321:][:100] {
+		run[key] = true
+	}
+	r := newRota(len(candidates), cheapPollRate, 777, now)
+	for poll := range 100 {
+		now = now.Add(2 * time.Second)
+		if !slices.ContainsFunc(r.due(candidates, now), func(key string) bool { return run[key] }) {
 			t.Fatalf("poll %d has none of them", poll)
 		}
 	}

@@ -28,7 +28,7 @@ func (a *attempt) takeSome(ctx context.Context) error {
 	}
 	err := a.takeInOrder(ctx)
 	if wasRefused(err) && r.lines != nil && len(r.keys) > polledWhole {
-		r.rota = newRota(len(r.keys), r.pollRate(), rand.IntN(len(r.keys)), time.Now())
+		r.rota = newRota(len(r.keys), r.pollRate(), rand.Uint(), time.Now())
 	}
 	return err
 }
