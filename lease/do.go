@@ -57,7 +57,7 @@ func Call[T any](ctx context.Context, c *Client, keys []string, work func(contex
 // [Lease.Keys] says which. It waits only while none is free. It then stands in
 // line for up to 64 candidates, and tries the others as often as [WithRetry]
 // says. Of more than 1,000, it tries all at first, and then a part each time:
-// about 2,000 a second, or 250 if they are shared or spread over a cluster.
+// about 1,500 a second, or 250 if they are shared or spread over a cluster.
 //
 // Another worker may have finished with a candidate since you listed it, so
 // check under the lease that it still needs work.

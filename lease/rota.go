@@ -11,7 +11,7 @@ const (
 
 	// How many candidates a second the polls of a longer list cover. One command passes over a run
 	// of plain keys in one slot. Any other key costs the server a command, or a script, of its own.
-	cheapPollRate  = 2000
+	cheapPollRate  = 1500
 	costlyPollRate = 250
 )
 

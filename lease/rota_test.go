@@ -47,7 +47,7 @@ func TestARotaSoonMeetsARunOfNeighbours(t *testing.T) {
 	}
 	r := newRota(len(candidates), cheapPollRate, 777, now)
 	for poll := range 100 {
-		now = now.Add(2 * time.Second)
+		now = now.Add(3 * time.Second)
 		if !slices.ContainsFunc(r.due(candidates, now), func(key string) bool { return run[key] }) {
 			t.Fatalf("poll %d has none of them", poll)
 		}
