@@ -233,7 +233,7 @@ func TestRingThroughAnyMemberOfACrowdIsFound(t *testing.T) {
 		go nest(other, "k")
 		WantErr(t, Receive(t, results, 5*Soon), lease.ErrDeadlock, lease.ErrBusy)
 		releaseAll(t, append(held, other))
-		Receive(t, results, Soon)
+		_ = Receive(t, results, Soon) // it is granted, or ends with its outer lease
 	})
 }
 
