@@ -104,10 +104,10 @@ func (a *acquisition) tryUntilGranted(ctx context.Context) (*grant, error) {
 	return nil, a.interrupted(ctx)
 }
 
-// sitsOut reports whether the caller sends nothing this turn, since another asks on its
+// sitsOut reports whether the caller sends nothing this turn, since the Client asks on its
 // behalf. If so it has scheduled its next. It always makes its last try itself.
 func (a *acquisition) sitsOut(counted bool) bool {
-	if a.holders == nil || !a.method.covered() {
+	if a.holders == nil || !a.method.covered(counted) {
 		return false
 	}
 	if counted {

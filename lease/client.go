@@ -57,6 +57,7 @@ func newClient(server server, s *clientSettings) *Client {
 		c.newRelease(store.ReleaseRequest{Value: store.ValueOf(n.Token, "")}, server.Split(n.Keys), s.defaults.ttl).inBackground()
 	}
 	c.lobby = newLobby(c.report, giveBack)
+	c.heart = &heart{server: server, lobby: c.lobby, pending: c.pending}
 	return &Client{
 		core: c, calls: openCalls{leases: map[*Lease]struct{}{}}, watchdog: newWatchdog(server),
 		defaults: &s.defaults, searcher: newSearcher(c), closed: make(chan struct{}),

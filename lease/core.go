@@ -14,6 +14,7 @@ type core struct {
 	member   member
 	prefix   string
 	lobby    *lobby
+	heart    *heart
 	report   *reporter
 	pending  *pending
 	recent   *recentReleases // nil if leases are not protected

@@ -64,5 +64,6 @@ func (l *lobby) Notice(n store.Notice) {
 func (l *lobby) Subscribed(slot int) { l.with(func(r *line.Room) { r.Subscribed(slot) }) }
 
 func (l *lobby) Deaf(why error) {
+	l.with((*line.Room).Deafened)
 	l.report.warn("wake-ups are denied or not supported, so waiters poll", "", why)
 }

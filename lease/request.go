@@ -41,8 +41,8 @@ type turn struct {
 type method interface {
 	// attempt returns a grant, or a *refusal, or another error.
 	attempt(ctx context.Context, t turn) (*grant, error)
-	// covered reports whether another caller asks on this one's behalf just now.
-	covered() bool
+	// covered reports whether the Client asks on this caller's behalf, in a turn that its policy does or does not count.
+	covered(counted bool) bool
 	// pause returns once there is a reason to try again, at the latest at limit or when ctx ends.
 	pause(ctx context.Context, limit time.Time)
 	// finish cleans up, after the last attempt.

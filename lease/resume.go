@@ -104,7 +104,7 @@ func (m *resuming) send(ctx context.Context, swap store.SwapRequest, parts []sto
 	return results, nil
 }
 
-func (*resuming) covered() bool                              { return false }
+func (*resuming) covered(bool) bool                          { return false }
 func (*resuming) pause(ctx context.Context, limit time.Time) { sleepUntil(ctx, limit) }
 
 // finish frees what a failed call has taken over.

@@ -21,6 +21,7 @@ type server interface {
 	TakeSome(ctx context.Context, by time.Time, r store.TakeSomeRequest, parts []store.Part) []store.TakeSomeResult
 	Confirm(ctx context.Context, by time.Time, r store.ConfirmRequest, parts []store.Part) []store.ConfirmResult
 	CheckIn(ctx context.Context, by time.Time, r store.CheckInRequest, parts []store.Part) []store.CheckInResult
+	Beat(ctx context.Context, by time.Time, beats []store.Heartbeat) []store.HeartbeatResult
 	Renew(ctx context.Context, renewals []store.Renewal)
 	Release(ctx context.Context, by time.Time, r store.ReleaseRequest, parts []store.Part) []store.ReleaseResult
 	Retire(ctx context.Context, by time.Time, r store.RetireRequest, parts []store.Part) []store.ReleaseResult

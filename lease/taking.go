@@ -79,6 +79,6 @@ func (m *taking) finishRollback(ctx context.Context, t turn) error {
 	return err
 }
 
-func (*taking) covered() bool                              { return false }
+func (*taking) covered(bool) bool                          { return false }
 func (*taking) pause(ctx context.Context, limit time.Time) { sleepUntil(ctx, limit) }
 func (*taking) finish(context.Context, bool)               {}

@@ -127,8 +127,8 @@ func (m *waiting) leave(exit line.Exit) *cleanUp {
 	return r.inBackground()
 }
 
-func (m *waiting) covered() (covered bool) {
-	m.lobby.with(func(room *line.Room) { covered = room.Covered(m.waiter) })
+func (m *waiting) covered(counted bool) (covered bool) {
+	m.lobby.with(func(room *line.Room) { covered = room.Covered(m.waiter, time.Now(), counted) })
 	return covered
 }
 
@@ -138,6 +138,7 @@ func (m *waiting) pause(ctx context.Context, limit time.Time) {
 	for _, part := range watched {
 		m.request.core.server.Listen(part.Keys[0], m.lobby)
 	}
+	m.request.core.heart.start()
 	m.lobby.sleep(ctx, m.waiter, limit)
 }
 

@@ -5,12 +5,12 @@
 // The lines decide only who goes first. If any of this goes wrong, a caller is
 // served late or out of turn, and the keys still have one holder.
 //
-// A waiter keeps its place by checking in: with a [Take] if a release can hand it
-// its keys, and otherwise with a [CheckIn]. Waiters for the same single key form a
-// party, whose leader checks in for all.
+// A waiter joins a line, and checks in, with a [Take] if a release can hand it its
+// keys, and otherwise with a [CheckIn]. After that one heartbeat keeps all of the
+// Room's waiters in a slot alive, so a long line costs no more than a short one.
 //
-// A notice can be lost, so no waiter depends on one. Each waiter, or its leader,
-// checks in when [Room.Due] says, at least every 700 ms. That finds the keys free,
-// or already under its token. If a leader finds a follower's token, it urges that
-// follower to ask.
+// A notice can be lost, so no waiter depends on one. The heartbeat's reply names
+// those who have had one, and those whose places have gone. They check in, which
+// finds the keys free, or already under their token. If a heartbeat fails, each
+// waiter checks in for itself, at least every 700 ms.
 package line

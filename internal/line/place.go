@@ -51,6 +51,11 @@ type place struct {
 	poll      time.Duration // nonzero while outsiders are about
 	raceUntil time.Time
 	checkInAt time.Time
+
+	// A quiet waiter can leave its check-ins to the heartbeat, until askBy if that is set.
+	quiet       bool
+	askBy       time.Time
+	checkedInAt time.Time
 }
 
 func newPlace(batch bool) place {
@@ -88,7 +93,7 @@ func (p *place) refused(now time.Time, by store.Holder, standing store.Standing,
 	former := p.blocker
 	p.blocked, p.blocker, p.first = true, by, standing.First
 	if !inLine {
-		p.checkInAt = now
+		p.checkInAt, p.quiet = now, false
 		return
 	}
 
@@ -102,7 +107,20 @@ func (p *place) refused(now time.Time, by store.Holder, standing store.Standing,
 		p.raceUntil = now.Add(raceFor)
 	}
 	p.poll = p.nextPoll(now, former, passedOver)
-	p.checkInAt = p.nextCheckIn(now, reserved)
+	p.checkInAt, p.checkedInAt = p.nextCheckIn(now, reserved), now
+	p.quiet = p.reserves() == reserved && (p.poll == 0 || p.poll == checkInEvery)
+	p.askBy = p.ownBusiness(now, reserved)
+}
+
+// ownBusiness returns when the waiter must ask whatever the heartbeat does, or the zero time.
+func (p *place) ownBusiness(now time.Time, reserved bool) (by time.Time) {
+	if p.first && p.blocker.TTL >= 0 {
+		by = now.Add(p.blocker.TTL + time.Millisecond)
+	}
+	if reserved && (by.IsZero() || p.reservedUntil.Before(by)) {
+		by = p.reservedUntil
+	}
+	return by
 }
 
 func (p *place) behindOutsider() bool { return p.blocker.Token == "" && p.blocker.ReservedBy == "" }

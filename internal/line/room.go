@@ -11,13 +11,12 @@ import (
 type Room struct {
 	roster
 	epoch time.Time
+	deaf  bool // the server sends no notices
 }
 
 // NewRoom returns a Room with no waiters.
 func NewRoom(now time.Time) *Room {
-	return &Room{epoch: now, roster: roster{
-		byToken: map[string]*Waiter{}, bySlot: map[int]map[*Waiter]struct{}{}, parties: map[string]*party{},
-	}}
+	return &Room{epoch: now, roster: roster{byToken: map[string]*Waiter{}, bySlot: map[int]*slot{}}}
 }
 
 // Enter comes before a caller's first take, since a notice can overtake the refusal.
@@ -36,14 +35,14 @@ func (r *Room) Next(w *Waiter, now time.Time, turn Turn) Step {
 	if !w.blocked {
 		return w.take(now)
 	}
-	notice := w.notice
+	covered, notice := r.covers(w, now), w.notice
 	w.notice, w.urged = store.Notice{}, false
 	w.woken = notice.Token != ""
 	w.restIfStuck(now)
 	if start, accepted := w.accept(now, notice); accepted {
 		return start
 	}
-	if w.service.Hands() {
+	if w.service.Hands() || covered && w.pollsOthers() {
 		return w.take(now)
 	}
 	// Asking about one key is cheap. A large batch would have to be sent whole, and then rolled back.
@@ -69,8 +68,10 @@ func (r *Room) checkIn(w *Waiter, now time.Time) CheckIn {
 func (r *Room) CheckedIn(w *Waiter, now time.Time, results []store.CheckInResult) Step {
 	holders := w.checkedIn(now, results)
 	r.listen(w, w.noticesFrom())
-	pollsOthers := w.want.Any && w.want.KeyCount > MaxCandidates && w.turn.Counted
-	if holders == nil || pollsOthers {
+	for _, result := range results {
+		r.notePresence(w, result.Slot, result.Standing.Presence)
+	}
+	if holders == nil || w.pollsOthers() {
 		return w.take(now)
 	}
 	return Stay{holders}
@@ -85,53 +86,25 @@ func (r *Room) CheckInFailed(w *Waiter) Exit {
 
 // Refused takes in the refusal of a [Take].
 func (r *Room) Refused(w *Waiter, now time.Time, holders []store.Holder, standing store.Standing) {
+	if !w.blocked {
+		r.waiting++
+	}
 	w.refusedAt, w.holders = w.asked, holders
 	w.keptOut(now, holders, standing)
 	switch {
-	case !w.service.Hands():
+	case w.service == store.WakeForAny:
+	case w.service == store.WakeForAll:
 		r.listen(w, w.noticesFrom())
 	case standing.Ticket == 0: // the server keeps no line there, so it polls under its policy
 		r.Failed(w, now)
 	default:
 		w.entries = w.want.Parts
-		if w.service == store.HandKey {
-			r.urgeFollowerThatHolds(w)
-			r.sharePresence(w, standing.Lapsed)
-		}
+		r.notePresence(w, w.entries[0].Slot, standing.Presence)
 	}
 }
 
-// urgeFollowerThatHolds is how a follower gets over a lost notice. Only a member's
-// refusal counts: a newcomer's often comes just ahead of the notice.
-func (r *Room) urgeFollowerThatHolds(member *Waiter) {
-	if holder := r.byToken[member.blocker.Token]; holder != nil && member.seat != nil {
-		r.urge(holder)
-	}
-}
-
-// sharePresence records that w has renewed the presence of all the Room's waiters for its key.
-func (r *Room) sharePresence(w *Waiter, lapsed bool) {
-	if p := r.partyFor(w); p != nil && lapsed { // the others' entries may have been dropped
-		r.urgeParty(p, w)
-	}
-	if !w.want.Nested { // a nested caller may have to jump, which is its own business
-		r.joinParty(w)
-	}
-}
-
-// Failed takes in a turn that ended in an error, after which w's party may lose its presence.
-func (r *Room) Failed(w *Waiter, now time.Time) {
-	w.checkInAt = now.Add(checkInEvery)
-	p := r.partyFor(w)
-	if p == nil {
-		return
-	}
-	p.checkInAt = w.checkInAt
-	if !p.scattered {
-		p.scattered = true
-		r.urgeParty(p, w)
-	}
-}
+// Failed takes in a turn that ended in an error.
+func (r *Room) Failed(w *Waiter, now time.Time) { w.checkInAt, w.quiet = now.Add(checkInEvery), false }
 
 // RolledBack says that a [Take] is being released. That may arrive at any time, so
 // its token is never used again. The waiter keeps its ticket.
@@ -156,28 +129,31 @@ func (r *Room) Heard(n store.Notice) (unclaimed bool) {
 
 // Subscribed says that notices from a slot may have been missed until now.
 func (r *Room) Subscribed(slot int) {
-	for w := range r.bySlot[slot] {
-		if !r.follows(w) {
+	r.deaf = false
+	if s := r.bySlot[slot]; s != nil {
+		for w := range s.waiters {
 			r.urge(w)
 		}
 	}
 }
 
-// Covered reports whether w's leader asks on its behalf, so that it need send nothing.
-func (r *Room) Covered(w *Waiter) bool {
-	return r.follows(w) && !w.urged && !r.partyFor(w).scattered
-}
+// Deafened says that the server will send no notices, so each waiter must poll.
+func (r *Room) Deafened() { r.deaf = true }
+
+// Urge makes w ask at once.
+func (r *Room) Urge(w *Waiter) { r.urge(w) }
 
 // Due returns when w's next turn comes, at the latest at limit. The zero time means now.
 func (r *Room) Due(w *Waiter, limit time.Time) time.Time {
-	due := w.checkInAt
 	switch {
-	case !w.blocked || r.Covered(w):
+	case !w.blocked:
 		return limit
 	case w.urged:
 		return time.Time{}
-	case w.seat != nil && !r.partyFor(w).scattered:
-		due = r.partyFor(w).checkInAt
+	}
+	due := w.checkInAt
+	if until := r.coveredUntil(w); until.After(due) {
+		due = until
 	}
 	if limit.Before(due) {
 		return limit
@@ -194,7 +170,7 @@ func (r *Room) Changed() []*Waiter {
 
 // GaveUp ends the wait of a caller that has no lease.
 func (r *Room) GaveUp(w *Waiter) Exit {
-	r.passLead(r.remove(w))
+	r.remove(w)
 	return w.exit()
 }
 
@@ -203,41 +179,12 @@ func (r *Room) Granted(w *Waiter) Exit {
 	if !w.service.Hands() {
 		return r.GaveUp(w) // its lease has another token than its entries
 	}
-	successor := r.remove(w)
-	if !w.blocked {
-		return Exit{}
-	}
-	r.byToken[w.value.Token()] = nil
-	if w.woken {
-		r.passLead(successor)
-		return Exit{}
-	}
-
-	// The key came with no notice, so the party may have lost its presence, and other notices too.
-	if successor != nil {
-		r.urge(successor)
-	}
-	if p := r.partyFor(w); p != nil && w.want.Permits > 1 && !p.sharersUrged {
-		p.sharersUrged = true
-		for _, sharer := range p.sharers(w.want.Permits - 1) {
-			r.urge(sharer)
-		}
+	r.remove(w)
+	if w.blocked {
+		r.byToken[w.value.Token()] = nil
 	}
 	return Exit{}
 }
 
 // Released forgets a lease's token.
 func (r *Room) Released(token string) { delete(r.byToken, token) }
-
-func (r *Room) remove(w *Waiter) (successor *Waiter) {
-	delete(r.byToken, w.value.Token())
-	r.listen(w, nil)
-	return r.leaveParty(w)
-}
-
-// passLead has a party's new leader, if there is one, look at the time of the next check-in.
-func (r *Room) passLead(successor *Waiter) {
-	if successor != nil {
-		r.changed = append(r.changed, successor)
-	}
-}

@@ -1,7 +1,6 @@
 package line
 
 import (
-	"container/list"
 	"slices"
 	"time"
 
@@ -35,10 +34,9 @@ type Waiter struct {
 	refusedAt time.Time // when the last take that was refused was sent
 	woken     bool      // a notice prompted this turn
 
-	notice store.Notice  // since its last turn
-	urged  bool          // it should ask at once
-	slots  []store.Part  // where the Room has it listening
-	seat   *list.Element // in its party, if it has one
+	notice store.Notice // since its last turn
+	urged  bool         // it should ask at once
+	slots  []store.Part // where the Room has it listening
 }
 
 // Recount is for a caller that will take any key, and finds its duplicates only as it goes.
@@ -65,6 +63,25 @@ func (w *Waiter) noticesFrom() []store.Part {
 
 func (w *Waiter) blockerPart() store.Part {
 	return store.Part{Keys: []string{w.blocker.Key}, Slot: w.blocker.Slot}
+}
+
+func (w *Waiter) hasOtherCandidates() bool { return w.want.Any && w.want.KeyCount > MaxCandidates }
+
+// pollsOthers reports whether this turn is one for the candidates that it does not stand behind.
+func (w *Waiter) pollsOthers() bool { return w.hasOtherCandidates() && w.turn.Counted }
+
+// standsAt reports whether, as far as it knows, the waiter is in line for one of keys.
+func (w *Waiter) standsAt(keys map[string]bool) bool {
+	if w.want.Any || w.reserves() {
+		return w.wantsAny(keys)
+	}
+	return keys[w.blocker.Key]
+}
+
+// wantsAny looks only at the keys from which a notice may come.
+func (w *Waiter) wantsAny(keys map[string]bool) bool {
+	among := func(key string) bool { return keys[key] }
+	return len(keys) > 0 && slices.ContainsFunc(w.slots, func(p store.Part) bool { return slices.ContainsFunc(p.Keys, among) })
 }
 
 // declare says all that the waiter wants now.
@@ -114,6 +131,9 @@ func (w *Waiter) keptOut(now time.Time, holders []store.Holder, standing store.S
 		}
 	}
 	w.refused(now, by, standing, w.woken)
+	if w.service == store.WakeForAll && w.reserves() { // no heartbeat keeps so many lines alive
+		w.quiet = false
+	}
 }
 
 // whereToStand returns the keys whose lines a waiter that is only woken should be
@@ -167,14 +187,14 @@ func (w *Waiter) checkedIn(now time.Time, results []store.CheckInResult) []store
 	}
 
 	usual := w.asked.Add(checkInEvery)
-	w.checkInAt = usual
+	w.checkInAt, w.quiet = usual, false
 	if holders == nil || w.want.Any && anyFree {
 		return nil
 	}
 	standing.Ticket = w.ticket
 	w.keptOut(now, holders, standing)
 	if !inEveryLine { // the server keeps no line there, so it polls under its policy
-		w.checkInAt = usual
+		w.checkInAt, w.quiet = usual, false
 	}
 
 	// A check-in names one holder. If that key has not changed, the last take named the others.

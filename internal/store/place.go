@@ -9,6 +9,10 @@ import (
 // microseconds, when it first stood in one. Zero is behind everyone.
 type Ticket int64
 
+// A Presence names the key that keeps a client's waiters in a slot alive, by when it was
+// made. Those that checked in under another have lost their places.
+type Presence int64
+
 // An Entry is how the server names one waiter in a line.
 type Entry string
 
@@ -17,7 +21,7 @@ type Service byte
 
 // The zero Service is for a caller that is not in line.
 const (
-	// HandKey grants the key. A client's waiters for one key share one presence.
+	// HandKey grants the key.
 	HandKey Service = 'k'
 	// HandBatch grants all the keys, or moves the waiter to one that is in its way.
 	HandBatch Service = 'b'
@@ -51,7 +55,7 @@ type Standing struct {
 	First    bool   // nobody is ahead of it
 	Handed   bool   // it was granted keys that a release had handed to it
 	Bypassed bool   // it was granted keys in a half-moved slot, so any entries of its own are still in line
-	Lapsed   bool   // its presence had run out, so others that share it may have lost their entries
+	Presence Presence
 }
 
 // arg writes "<ticket> <stamp> <moves><flags> <start of entry>" for lua/place.lua.
@@ -94,9 +98,9 @@ func (d *decoder) standing(reply any) Standing {
 	}
 	fields := d.list(reply)
 	return Standing{
-		Ticket: Ticket(d.number(at(fields, 0))),
-		Moves:  int(d.number(at(fields, 1))),
-		First:  d.number(at(fields, 2)) == 1,
-		Lapsed: d.number(at(fields, 3)) == 1,
+		Ticket:   Ticket(d.number(at(fields, 0))),
+		Moves:    int(d.number(at(fields, 1))),
+		First:    d.number(at(fields, 2)) == 1,
+		Presence: Presence(d.number(at(fields, 3))),
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// PresenceLife is how long a check-in keeps a waiter in line.
+	// PresenceLife is how long a check-in or a heartbeat keeps a client's waiters in line.
 	PresenceLife = 2 * time.Second
 
 	// ReceiptLife is how long the server remembers a release.

@@ -136,13 +136,14 @@ func TestFreeKeyIsKeptForAnOlderWaiter(t *testing.T) {
 	})
 }
 
-func TestCheckInSaysWhetherItsPresenceHadLapsed(t *testing.T) {
+func TestCheckInNamesAnotherPresenceOnceItsOwnHasLapsed(t *testing.T) {
 	withScripts(t, func(r *rig) {
 		r.hold("k")
 		waiter := r.queue("k", 0)
+		first := r.take(waiter, "k").Standing.Presence
 		for _, pause := range []time.Duration{PresenceLife / 2, 2 * PresenceLife} {
 			time.Sleep(pause)
-			if lapsed := r.take(waiter, "k").Standing.Lapsed; lapsed != (pause > PresenceLife) {
+			if lapsed := r.take(waiter, "k").Standing.Presence != first; lapsed != (pause > PresenceLife) {
 				r.Errorf("after %v, lapsed is %v", pause, lapsed)
 			}
 		}

@@ -34,7 +34,7 @@ var variants = []variant{
 	},
 	{
 		name: "a token is handed its key twice", scenarios: "quiet", rule: "tokens serve once", seed: 0,
-		file: lua + "serve.lua", old: "handOver({key}, entry, text)", new: handOverAgain,
+		file: lua + "serve.lua", old: "handOver({key}, entry, record)", new: handOverAgain,
 	},
 	{
 		name: "a dead waiter is handed its key", scenarios: "dead", rule: "keys are not idle", seed: 1,

@@ -2,8 +2,7 @@
 --
 -- A key's line is a sorted set of entries, scored by ticket. An entry is
 -- "<service><client> <key count> <ms> <value>", and counts only while its
--- presence exists. That is a string which each check-in sets to its stamp; for
--- a batch that can be handed its keys, "<stamp> <moves left> <keys>".
+-- client's presence has its record.
 
 -- The services, as place.go describes them.
 local HAND_KEY, HAND_BATCH, WAKE_FOR_ALL = 'k', 'b', 'w'
@@ -17,6 +16,7 @@ local function openLines()
     return lines
   end
   lines = {}
+  openPresences()
 
   function lines.nameOf(key)
     return GATE .. ':' .. key
@@ -38,13 +38,17 @@ local function openLines()
     return string.match(entry, '^%S+ %d+ %d+ (.*)')
   end
 
-  function lines.presenceOf(entry, key)
+  -- The gap lasts for as long as this exists.
+  function lines.gapOf(key)
+    return GATE .. '!' .. key
+  end
+
+  -- Returns nothing if entry is dead.
+  function lines.recordOf(entry, key)
     if entry == GAP then
-      return GATE .. '!' .. key
-    elseif lines.serviceOf(entry) == HAND_KEY then
-      return GATE .. '@' .. lines.clientOf(entry) .. key
+      return call('GET', lines.gapOf(key))
     end
-    return GATE .. '#' .. lines.tokenOf(entry)
+    return presences.recordOf(lines.clientOf(entry), lines.tokenOf(entry))
   end
 
   -- Lists the indexes of those of keys[first..last] that may have a line.
@@ -75,7 +79,7 @@ local function openLines()
 
   local deadBudget = 1000 -- entries that one run may drop, which bounds how long it takes
 
-  -- Returns the first live entry in key's line, its ticket, and its presence's name and text.
+  -- Returns the first live entry in key's line, its ticket and its record.
   function lines.head(key)
     local line = lines.nameOf(key)
     while deadBudget > 0 do
@@ -83,10 +87,9 @@ local function openLines()
       if not first[1] then
         return nil
       end
-      local presence = lines.presenceOf(first[1], key)
-      local text = call('GET', presence)
-      if text then
-        return first[1], tonumber(first[2]), presence, text
+      local record = lines.recordOf(first[1], key)
+      if record then
+        return first[1], tonumber(first[2]), record
       end
       call('ZREM', line, first[1])
       deadBudget = deadBudget - 1
@@ -97,10 +100,11 @@ local function openLines()
   -- Returns who is ahead of ticket in key's line, and how long that may last.
   -- Everyone is ahead of a caller that has no ticket.
   function lines.ahead(key, ticket)
-    local entry, rank, presence = lines.head(key)
+    local entry, rank = lines.head(key)
     if not entry or ticket and rank >= ticket then
       return nil
     end
+    local presence = entry == GAP and lines.gapOf(key) or presences.nameOf(lines.clientOf(entry))
     local ms, most = call('PTTL', presence), tonumber(PRESENCE_LIFE)
     if ms > most then -- the server's clock has been set back
       call('PEXPIRE', presence, PRESENCE_LIFE)

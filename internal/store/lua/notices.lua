@@ -8,8 +8,9 @@ local function openNotices()
   notices = {}
   openLines()
 
-  local noticesFor, noticed = {}, {}
+  local noticesFor, noticed, marksFor = {}, {}, {}
 
+  -- entry must have been alive in this run.
   function notices.send(entry, text)
     if noticed[text] then
       return
@@ -18,6 +19,19 @@ local function openNotices()
     local client = lines.clientOf(entry)
     noticesFor[client] = noticesFor[client] or {}
     table.insert(noticesFor[client], text)
+    marksFor[client] = marksFor[client] or {}
+    table.insert(marksFor[client], '!' .. lines.tokenOf(entry))
+  end
+
+  -- Leaves the notices so far for their clients' heartbeats to find.
+  function notices.markAll()
+    for client, marks in pairs(marksFor) do
+      for from = 1, #marks, 1000 do
+        -- A full server may refuse them, and must not stop a release.
+        pcall(presences.add, client, {unpack(marks, from, math.min(from + 999, #marks))})
+      end
+    end
+    marksFor = {}
   end
 
   function notices.wake(entry)
@@ -43,6 +57,7 @@ local function openNotices()
   end
 
   function notices.publishAll()
+    notices.markAll()
     for client, texts in pairs(noticesFor) do
       publish(client, table.concat(texts, '\n'))
     end

@@ -64,41 +64,47 @@ local function openPlaces()
     return nil
   end
 
-  -- Puts place in the lines of KEYS[first..last] for life, and renews its presence.
-  -- Reports whether that had lapsed.
+  -- Puts place in the lines of KEYS[first..last] for life. A batch that can be handed its keys
+  -- gives the rest of its record. One that reserves more keys than that keeps its lines alive itself.
   local ticketsIssued = 0
-  function places.join(first, last, place, life, presenceText)
-    if not place.ticket then
+  function places.join(first, last, place, life, batchText)
+    local client, token = lines.clientOf(place.entry), lines.tokenOf(place.entry)
+    place.presence = presences.renew(client, place.stamp)
+    if place.ticket then
+      presences.remove(client, '!' .. token)
+    else
       place.ticket = now() + ticketsIssued
       ticketsIssued = ticketsIssued + 1
     end
+    local members = {token .. ' ' .. (batchText or '')}
     for i = first, last do
       lines.enter(KEYS[i], place.entry, place.ticket, life)
+      if place.service ~= WAKE_FOR_ALL or place.moves > 0 then
+        members[#members + 1] = ':' .. KEYS[i]
+      end
     end
-    call('SET', GATE, '', 'PX', PRESENCE_LIFE)
-    gateOpen = true
-    return not call('SET', lines.presenceOf(place.entry, KEYS[first]), presenceText, 'PX', PRESENCE_LIFE, 'GET')
+    presences.add(client, members)
   end
 
-  -- Takes place out of the lines of KEYS[first..last].
+  -- Takes place out of the lines of KEYS[first..last], and drops its record.
   function places.leave(first, last, place)
     for _, i in ipairs(lines.among(KEYS, first, last)) do
       lines.exit(KEYS[i], place.entry)
     end
-    if place.service == HAND_BATCH then
-      call('DEL', lines.presenceOf(place.entry))
-    end
+    local token = lines.tokenOf(place.entry)
+    local record = place.service == HAND_BATCH and lines.recordOf(place.entry) or token .. ' '
+    presences.remove(lines.clientOf(place.entry), record, '!' .. token)
   end
 
-  -- Returns {ticket, moves left, first in line, presence had lapsed} for a place that
+  -- Returns {ticket, moves left, first in line, when its presence was made} for a place that
   -- has joined, behind the key blocker if there is one.
-  function places.standing(place, blocker, moves, lapsed)
+  function places.standing(place, blocker, moves)
     local first = false
     if blocker then
       local entry, rank = lines.head(blocker)
       first = not entry or entry == GAP or rank >= place.ticket
     end
-    return {place.ticket, moves, first and 1 or 0, lapsed and 1 or 0}
+    return {place.ticket, moves, first and 1 or 0, place.presence}
   end
 
   return places

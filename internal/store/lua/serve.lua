@@ -17,7 +17,10 @@ local function openServing()
 
   -- Grants keys to a waiter, for its whole TTL. The notice names them, so that a
   -- client whose waiter has gone can give them back.
-  local function handOver(keys, entry, stamp)
+  local function handOver(keys, entry, record)
+    local client = lines.clientOf(entry)
+    local stamp = presences.stampOf(client)
+    presences.remove(client, record)
     local ms, value = string.match(entry, '^%S+ %d+ (%d+) (.*)')
     if write(keys, 1, #keys, value, ms) then
       local fields = {lines.tokenOf(entry), digits(drawFence()), stamp}
@@ -53,10 +56,10 @@ local function openServing()
     return worst
   end
 
-  -- Reads a batch's presence, in which each key follows its length and a colon.
+  -- Reads a batch's record, in which each key follows its length and a colon.
   local function readBatch(text)
-    local stamp, moves, at = string.match(text, '^(%d+) (%d+) ()')
-    local batch = {stamp = stamp, moves = tonumber(moves), keys = {}, keysText = string.sub(text, at)}
+    local moves, at = string.match(text, '^%S+ (%d+) ()')
+    local batch = {moves = tonumber(moves), keys = {}, keysText = string.sub(text, at)}
     while at <= #text do
       local length, from = string.match(text, '^(%d+):()', at)
       at = from + tonumber(length)
@@ -67,8 +70,8 @@ local function openServing()
 
   -- Serves a batch at the head of the line of a key that admits it. Reports
   -- whether the next in line may have a turn too.
-  local function serveBatch(key, entry, ticket, presence, text)
-    local batch = readBatch(text)
+  local function serveBatch(key, entry, ticket, record)
+    local batch = readBatch(record)
     if ledger then
       ledger.consult(batch.keys, 1, #batch.keys)
     end
@@ -79,8 +82,7 @@ local function openServing()
         notices.wake(entry)
         return false
       end
-      handOver(batch.keys, entry, batch.stamp)
-      call('DEL', presence)
+      handOver(batch.keys, entry, record)
       for _, other in ipairs(reserves and batch.keys or {key}) do
         lines.exit(other, entry)
       end
@@ -95,13 +97,15 @@ local function openServing()
     if reserves then
       return false
     end
-    call('SET', presence, batch.stamp .. ' ' .. (batch.moves - 1) .. ' ' .. batch.keysText, 'KEEPTTL')
-    if batch.moves > 1 then
-      lines.enter(blocker, entry, ticket, PRESENCE_LIFE)
-      return lines.exit(key, entry)
-    end
-    for _, other in ipairs(batch.keys) do
+    local client, members = lines.clientOf(entry), {lines.tokenOf(entry) .. ' ' .. (batch.moves - 1) .. ' ' .. batch.keysText}
+    for _, other in ipairs(batch.moves > 1 and {blocker} or batch.keys) do
       lines.enter(other, entry, ticket, PRESENCE_LIFE)
+      members[#members + 1] = ':' .. other
+    end
+    presences.add(client, members)
+    presences.remove(client, record)
+    if batch.moves > 1 then
+      return lines.exit(key, entry)
     end
     notices.wake(entry) -- its patience starts now
     return false
@@ -111,7 +115,7 @@ local function openServing()
   -- With quietly, those who can only be woken are left to check in.
   function serving.key(key, held, quietly)
     repeat
-      local entry, ticket, presence, text = lines.head(key)
+      local entry, ticket, record = lines.head(key)
       if not entry then
         return
       end
@@ -123,18 +127,18 @@ local function openServing()
       local service, nextHasTurn = lines.serviceOf(entry), false
       if handOverBudget > 0 and service == HAND_KEY and canHandTo(entry) then
         handOverBudget = handOverBudget - 1
-        handOver({key}, entry, text)
+        handOver({key}, entry, record)
         lines.exit(key, entry)
         nextHasTurn, held = shared, true
       elseif handOverBudget > 0 and service == HAND_BATCH then
         handOverBudget = handOverBudget - 2
-        nextHasTurn = serveBatch(key, entry, ticket, presence, text)
+        nextHasTurn = serveBatch(key, entry, ticket, record)
         held = held or shared and call('EXISTS', key) > 0
       elseif not quietly then
         if entry == GAP then
           entry = call('ZRANGE', lines.nameOf(key), '1', '1')[1]
         end
-        if entry then
+        if entry and lines.recordOf(entry) then
           notices.wake(entry)
         end
       end
@@ -148,7 +152,7 @@ local function openServing()
       local key = KEYS[i]
       local held = call('EXISTS', key) > 0
       if gapMs ~= '0' and not held and lines.head(key) then
-        call('SET', lines.presenceOf(GAP, key), '', 'PX', gapMs)
+        call('SET', lines.gapOf(key), '', 'PX', gapMs)
         call('ZADD', lines.nameOf(key), '0', GAP)
       end
       serving.key(key, held)

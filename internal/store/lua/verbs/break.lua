@@ -1,4 +1,4 @@
--- Needs: gate receipts tasks fence seal news ledger stamp write members crowds shares holders admit lines notices serve place keys free
+-- Needs: gate receipts tasks fence seal news ledger stamp write members crowds shares holders admit presence lines notices serve place keys free
 --
 -- A release of another's one key, of which its holder is told. The reply is the verdict.
 

@@ -1,4 +1,4 @@
--- Needs: tasks fence seal ledger gate stamp write members crowds shares holders admit lines notices serve place
+-- Needs: tasks fence seal ledger gate stamp write members crowds shares holders admit presence lines notices serve place
 --
 -- Joins the keys' lines for lifeMs, and names a holder that is in the way. A waiter
 -- for any of the keys is told of one only if all are held or reserved. The reply is
@@ -29,7 +29,7 @@ local function checkIn(first, last, value, lifeMs, placeText)
   end
   local place, inLine = openPlaces().read(placeText, value), places.allowed()
   if inLine then
-    places.join(first, last, place, lifeMs, place.stamp)
+    places.join(first, last, place, lifeMs)
   end
   local holder
   if place.service == WAKE_FOR_ALL then
@@ -41,7 +41,7 @@ local function checkIn(first, last, value, lifeMs, placeText)
     return {{holder}}
   end
   local blocker = holder and KEYS[first + holder[POSITION] - 1]
-  return {{holder}, places.standing(place, blocker, 0, false)}
+  return {{holder}, places.standing(place, blocker, 0)}
 end
 
 runTasks(checkIn, 3)

@@ -1,4 +1,4 @@
--- Needs: tasks gate lines
+-- Needs: tasks fence gate presence lines
 --
 -- The reply is 1 if entry stands in line for one of the keys, and else 0.
 

@@ -1,4 +1,4 @@
--- Needs: lonerelease gate receipts fence ledger quickrelease tasks seal verdict stamp write members crowds shares holders admit lines notices serve place keys free
+-- Needs: lonerelease gate receipts fence ledger quickrelease tasks seal verdict stamp write members crowds shares holders admit presence lines notices serve place keys free
 --
 -- Frees the keys that have value's token, takes the place out of their lines, and
 -- serves those. The reply is the verdict: the position of a key that was no longer

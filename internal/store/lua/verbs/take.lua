@@ -1,4 +1,4 @@
--- Needs: lonetake fence gate ledger stamp write quicktake tasks seal members crowds shares holders admit lines notices serve place keys
+-- Needs: lonetake fence gate ledger stamp write quicktake tasks seal members crowds shares holders admit presence lines notices serve place keys
 --
 -- Takes every key or none. With unfinishedMs, it marks the attempt for that long
 -- as one that may yet be rolled back. The reply is one of:
@@ -76,19 +76,22 @@ end
 -- Checks in a refused batch behind found[1], or with no moves left behind all its keys.
 local function standBatch(first, last, place, found)
   local returning, moves = place.ticket, place.moves
+  local record = lines.recordOf(place.entry)
+  if record then
+    presences.remove(lines.clientOf(place.entry), record)
+  end
   if place.rest then
     moves = 1
   elseif returning then
-    local left = string.match(call('GET', lines.presenceOf(place.entry)) or '', '^%d+ (%d+)')
-    if left then -- releases may have moved it since its last check-in
-      moves = math.min(moves, tonumber(left))
+    if record then -- releases may have moved it since its last check-in
+      moves = math.min(moves, tonumber(string.match(record, '^%S+ (%d+)')))
     end
     if moves > 0 then
       putLastBlockerFirst(found, first, place.entry)
     end
   end
 
-  local pieces = {place.stamp .. ' ' .. moves .. ' '}
+  local pieces = {moves .. ' '}
   for i = first, last do
     pieces[#pieces + 1] = #KEYS[i] .. ':' .. KEYS[i]
   end
@@ -98,7 +101,7 @@ local function standBatch(first, last, place, found)
   else
     places.join(first, last, place, PRESENCE_LIFE, table.concat(pieces))
   end
-  local stands = places.standing(place, KEYS[blocker], moves, false)
+  local stands = places.standing(place, KEYS[blocker], moves)
 
   if returning and moves > 0 then
     for i = first, last do
@@ -134,8 +137,8 @@ local function take(first, last, value, ms, unfinishedMs, placeText)
     provePrimary()
     return {'refused', found}
   elseif place.service == HAND_KEY then
-    local lapsed = places.join(first, last, place, PRESENCE_LIFE, place.stamp)
-    return {'refused', found, places.standing(place, KEYS[first], 0, lapsed)}
+    places.join(first, last, place, PRESENCE_LIFE)
+    return {'refused', found, places.standing(place, KEYS[first], 0)}
   end
   return {'refused', found, standBatch(first, last, place, found)}
 end

@@ -1,4 +1,4 @@
--- Needs: tasks fence seal ledger gate stamp write members crowds shares holders admit lines notices serve place keys
+-- Needs: tasks fence seal ledger gate stamp write members crowds shares holders admit presence lines notices serve place keys
 --
 -- Takes the first keys that are available, up to limit. The reply is {fence, positions
 -- taken, holders}, with holders only if it took none. A task that runs alone gets no fence.

@@ -1,4 +1,4 @@
--- Needs: tasks fence gate lines
+-- Needs: tasks fence gate presence lines
 --
 -- The reply has {microseconds waited, entry} for each live waiter in the one key's line.
 
@@ -6,13 +6,11 @@ local function waiters(first, last)
   if not contested(first, last) then
     return {}
   end
-  local key, found, present = KEYS[first], {}, {}
+  local key, found = KEYS[first], {}
   local line = call('ZRANGE', openLines().nameOf(key), '0', '-1', 'WITHSCORES')
   for i = 1, #line, 2 do
     local entry, ticket = line[i], tonumber(line[i + 1])
-    local presence = lines.presenceOf(entry, key)
-    present[presence] = present[presence] or call('EXISTS', presence)
-    if entry ~= GAP and present[presence] > 0 then
+    if entry ~= GAP and lines.recordOf(entry) then
       found[#found + 1] = {now() - ticket, entry}
     end
   end

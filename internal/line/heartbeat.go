@@ -1,0 +1,91 @@
+package line
+
+import (
+	"slices"
+	"time"
+
+	"github.com/leasehold/leasehold/internal/lifetime"
+	"github.com/leasehold/leasehold/internal/store"
+)
+
+const (
+	// HeartbeatEvery is how often to call [Room.Heartbeats] while anyone waits.
+	HeartbeatEvery = checkInEvery
+
+	// longestCover bounds the wait of a caller whose entry the server has lost without a sign.
+	longestCover = 30 * time.Second
+)
+
+// Heartbeats returns one for each slot in which someone stands in line. Report their
+// results with [Room.Answered].
+func (r *Room) Heartbeats(now time.Time) (beats []store.Heartbeat) {
+	for at, s := range r.bySlot {
+		for w, presence := range s.waiters {
+			if presence != 0 {
+				i := slices.IndexFunc(w.slots, func(p store.Part) bool { return p.Slot == at })
+				beats = append(beats, store.Heartbeat{Part: w.slots[i].Only(0), Stamp: now.Sub(r.epoch), Gone: s.gone})
+				break
+			}
+		}
+		s.gone = nil
+	}
+	slices.SortFunc(beats, func(a, b store.Heartbeat) int { return a.Slot - b.Slot })
+	return beats
+}
+
+// Answered takes in how heartbeats ended, and urges the waiters that must ask for themselves.
+func (r *Room) Answered(results []store.HeartbeatResult) {
+	for _, result := range results {
+		s := r.bySlot[result.Slot]
+		failed := result.Err != nil || result.Presence == 0
+		if failed && s.failing {
+			continue
+		}
+		s.failing = failed
+		for _, token := range result.Noticed {
+			if _, known := r.byToken[token]; !known {
+				s.gone = append(s.gone, token)
+			}
+			r.Heard(store.Notice{Token: token})
+		}
+		vanished, reserved := setOf(result.Vanished), setOf(result.Reserved)
+		for w, presence := range s.waiters {
+			// A caller inside a lease may have to pass a waiter, which only a take can tell.
+			mustAsk := failed || presence != result.Presence || w.standsAt(vanished) || w.want.Nested && w.wantsAny(reserved)
+			if presence != 0 && mustAsk {
+				r.urge(w)
+			}
+		}
+	}
+}
+
+func setOf(keys []string) map[string]bool {
+	set := make(map[string]bool, len(keys))
+	for _, key := range keys {
+		set[key] = true
+	}
+	return set
+}
+
+// Covered reports whether the heartbeat asks on w's behalf, so that it need send nothing in this turn.
+func (r *Room) Covered(w *Waiter, now time.Time, counted bool) bool {
+	return r.covers(w, now) && (!counted || !w.hasOtherCandidates())
+}
+
+func (r *Room) covers(w *Waiter, now time.Time) bool {
+	return !w.urged && lifetime.Left(now, r.coveredUntil(w)) > 0
+}
+
+// coveredUntil has a Room's waiters, however many, check in about as often as one does.
+// That repairs what the server has lost.
+func (r *Room) coveredUntil(w *Waiter) time.Time {
+	failing := func(p store.Part) bool { return r.bySlot[p.Slot].failing }
+	if !w.quiet || r.deaf || slices.ContainsFunc(w.slots, failing) {
+		return time.Time{}
+	}
+	until := w.checkedInAt.Add(min(time.Duration(r.waiting-1)*checkInEvery, longestCover))
+	if !w.askBy.IsZero() && w.askBy.Before(until) {
+		return w.askBy
+	}
+	return until
+}
