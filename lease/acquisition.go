@@ -39,7 +39,7 @@ func (a *acquisition) run(ctx context.Context) (g *grant, err error) {
 		ctx, cancel = context.WithDeadline(ctx, a.began.Add(a.wait))
 		defer cancel()
 	}
-	if a.method, err = a.chooseMethod(); err != nil {
+	if a.method, err = a.chooseMethod(ctx); err != nil {
 		return nil, err
 	}
 	defer func() { a.method.finish(ctx, g != nil) }()
@@ -53,7 +53,7 @@ func (a *acquisition) run(ctx context.Context) (g *grant, err error) {
 	return a.tryUntilGranted(waitCtx)
 }
 
-func (a *acquisition) chooseMethod() (m method, err error) {
+func (a *acquisition) chooseMethod(ctx context.Context) (m method, err error) {
 	if a.resumes {
 		if m, err = newResuming(&a.request); err != nil {
 			return nil, err
@@ -67,7 +67,7 @@ func (a *acquisition) chooseMethod() (m method, err error) {
 	switch {
 	case a.resumes:
 	case a.queues():
-		m = newWaiting(&a.request)
+		m = newWaiting(ctx, &a.request)
 	default:
 		m = new(newTaking(&a.request))
 	}

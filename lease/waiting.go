@@ -3,6 +3,7 @@ package lease
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/lifetime"
@@ -21,17 +22,36 @@ type waiting struct {
 	waiter *line.Waiter
 }
 
-func newWaiting(r *request) *waiting {
+func newWaiting(ctx context.Context, r *request) *waiting {
 	m := &waiting{taking: newTaking(r), lobby: r.core.lobby}
 	want := line.Want{
 		Parts: m.parts, KeyCount: r.keyCount(), Any: r.limit > 0, TTL: r.ttl, Permits: r.permits, Replicas: r.replicas,
 		MinHold: r.minHold > 0, Nested: r.outer != nil, NewValue: r.newValue,
 	}
+	want.GivesUp, _ = ctx.Deadline()
 	if want.Any {
+		want.Likeness = r.likeness()
 		want.Parts = r.core.server.Split(r.chooseLines())
 	}
-	m.lobby.with(func(room *line.Room) { m.waiter = room.Enter(want) })
+	m.lobby.with(func(room *line.Room) { m.waiter = room.Enter(want, time.Now()) })
 	return m
+}
+
+// likeness is equal for calls of DoSome that could stand in for each other. It is 0 for
+// one with a long list, and for one that may have to pass others.
+func (r *request) likeness() uint64 {
+	if r.keyCount() > polledWhole || r.outer != nil {
+		return 0
+	}
+	var h maphash.Hash
+	h.SetSeed(indexSeed)
+	maphash.WriteComparable(&h, r.permits)
+	for _, keys := range [][]string{r.keys, r.unreached} {
+		for _, key := range keys {
+			maphash.WriteComparable(&h, key)
+		}
+	}
+	return h.Sum64()
 }
 
 func (m *waiting) attempt(ctx context.Context, t turn) (*grant, error) {
@@ -145,11 +165,11 @@ func (m *waiting) pause(ctx context.Context, limit time.Time) {
 func (m *waiting) finish(ctx context.Context, granted bool) {
 	var exit line.Exit
 	if granted {
-		m.lobby.with(func(room *line.Room) { exit = room.Granted(m.waiter) })
+		m.lobby.with(func(room *line.Room) { exit = room.Granted(m.waiter, time.Now()) })
 		m.leave(exit)
 		return
 	}
-	m.lobby.with(func(room *line.Room) { exit = room.GaveUp(m.waiter) })
+	m.lobby.with(func(room *line.Room) { exit = room.GaveUp(m.waiter, time.Now()) })
 	// A caller that gives up and asks again must not find itself in the way.
 	_ = m.leave(exit).wait(ctx, time.Now().Add(leavePatience), 1)
 }

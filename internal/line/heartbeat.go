@@ -69,7 +69,7 @@ func setOf(keys []string) map[string]bool {
 
 // Covered reports whether the heartbeat asks on w's behalf, so that it need send nothing in this turn.
 func (r *Room) Covered(w *Waiter, now time.Time, counted bool) bool {
-	return r.covers(w, now) && (!counted || !w.hasOtherCandidates())
+	return w.heldBack != nil || r.covers(w, now) && (!counted || !w.hasOtherCandidates())
 }
 
 func (r *Room) covers(w *Waiter, now time.Time) bool {

@@ -11,17 +11,19 @@ import (
 type Room struct {
 	roster
 	epoch time.Time
-	deaf  bool // the server sends no notices
+	lag   time.Duration // how long a refusal has lately taken
+	deaf  bool          // the server sends no notices
 }
 
 // NewRoom returns a Room with no waiters.
 func NewRoom(now time.Time) *Room {
-	return &Room{epoch: now, roster: roster{byToken: map[string]*Waiter{}, bySlot: map[int]*slot{}}}
+	return &Room{epoch: now, roster: roster{byToken: map[string]*Waiter{}, bySlot: map[int]*slot{}, backlogs: map[uint64]*backlog{}}}
 }
 
 // Enter comes before a caller's first take, since a notice can overtake the refusal.
-func (r *Room) Enter(want Want) *Waiter {
+func (r *Room) Enter(want Want, now time.Time) *Waiter {
 	w := &Waiter{place: newPlace(!want.Any && want.KeyCount > 1), want: want, service: want.service(), epoch: r.epoch}
+	w.setLateFrom(now, r.lag)
 	if w.service.Hands() {
 		r.rename(w)
 	}
@@ -32,7 +34,12 @@ func (r *Room) Enter(want Want) *Waiter {
 // Next begins one of w's turns.
 func (r *Room) Next(w *Waiter, now time.Time, turn Turn) Step {
 	w.turn = turn
-	if !w.blocked {
+	if !w.blocked && r.holdBack(w) {
+		w.blocked = true
+		r.waiting++
+		return Stay{w.holders}
+	}
+	if !w.blocked || w.heldBack != nil {
 		return w.take(now)
 	}
 	covered, notice := r.covers(w, now), w.notice
@@ -42,7 +49,7 @@ func (r *Room) Next(w *Waiter, now time.Time, turn Turn) Step {
 	if start, accepted := w.accept(now, notice); accepted {
 		return start
 	}
-	if w.service.Hands() || covered && w.pollsOthers() {
+	if w.service.Hands() || w.want.Any && w.quiet && (w.woken || covered) {
 		return w.take(now)
 	}
 	// Asking about one key is cheap. A large batch would have to be sent whole, and then rolled back.
@@ -86,10 +93,12 @@ func (r *Room) CheckInFailed(w *Waiter) Exit {
 
 // Refused takes in the refusal of a [Take].
 func (r *Room) Refused(w *Waiter, now time.Time, holders []store.Holder, standing store.Standing) {
+	w.refusedAt, w.holders = w.asked, holders
+	r.lag += (now.Sub(w.asked) - r.lag) / 8
 	if !w.blocked {
 		r.waiting++
+		r.joinBacklog(w)
 	}
-	w.refusedAt, w.holders = w.asked, holders
 	w.keptOut(now, holders, standing)
 	switch {
 	case w.service == store.WakeForAny:
@@ -104,7 +113,10 @@ func (r *Room) Refused(w *Waiter, now time.Time, holders []store.Holder, standin
 }
 
 // Failed takes in a turn that ended in an error.
-func (r *Room) Failed(w *Waiter, now time.Time) { w.checkInAt, w.quiet = now.Add(checkInEvery), false }
+func (r *Room) Failed(w *Waiter, now time.Time) {
+	w.checkInAt, w.quiet = now.Add(checkInEvery), false
+	r.letAllIn(w)
+}
 
 // RolledBack says that a [Take] is being released. That may arrive at any time, so
 // its token is never used again. The waiter keeps its ticket.
@@ -146,7 +158,7 @@ func (r *Room) Urge(w *Waiter) { r.urge(w) }
 // Due returns when w's next turn comes, at the latest at limit. The zero time means now.
 func (r *Room) Due(w *Waiter, limit time.Time) time.Time {
 	switch {
-	case !w.blocked:
+	case !w.blocked || w.heldBack != nil:
 		return limit
 	case w.urged:
 		return time.Time{}
@@ -169,17 +181,17 @@ func (r *Room) Changed() []*Waiter {
 }
 
 // GaveUp ends the wait of a caller that has no lease.
-func (r *Room) GaveUp(w *Waiter) Exit {
-	r.remove(w)
+func (r *Room) GaveUp(w *Waiter, now time.Time) Exit {
+	r.remove(w, now)
 	return w.exit()
 }
 
 // Granted ends the wait of a caller that has its keys. Call [Room.Released] when the lease is over.
-func (r *Room) Granted(w *Waiter) Exit {
+func (r *Room) Granted(w *Waiter, now time.Time) Exit {
 	if !w.service.Hands() {
-		return r.GaveUp(w) // its lease has another token than its entries
+		return r.GaveUp(w, now) // its lease has another token than its entries
 	}
-	r.remove(w)
+	r.remove(w, now)
 	if w.blocked {
 		r.byToken[w.value.Token()] = nil
 	}
@@ -188,3 +200,12 @@ func (r *Room) Granted(w *Waiter) Exit {
 
 // Released forgets a lease's token.
 func (r *Room) Released(token string) { delete(r.byToken, token) }
+
+func (r *Room) remove(w *Waiter, now time.Time) {
+	delete(r.byToken, w.value.Token())
+	r.listen(w, nil)
+	r.leaveBacklog(w, now)
+	if w.blocked {
+		r.waiting--
+	}
+}

@@ -1,6 +1,7 @@
 package line
 
 import (
+	"container/list"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
@@ -8,10 +9,11 @@ import (
 
 // A roster finds waiters: by token, and by the slots that they listen to.
 type roster struct {
-	byToken map[string]*Waiter // nil once the token is a lease's, whose notice may yet come
-	bySlot  map[int]*slot
-	waiting int       // how many have been refused, and not left
-	changed []*Waiter // whose next turn may have moved
+	byToken  map[string]*Waiter // nil once the token is a lease's, whose notice may yet come
+	bySlot   map[int]*slot
+	backlogs map[uint64]*backlog // by likeness
+	waiting  int                 // how many have been refused, and not left
+	changed  []*Waiter           // whose next turn may have moved
 }
 
 // A slot is the waiters that one heartbeat keeps alive.
@@ -19,6 +21,14 @@ type slot struct {
 	waiters map[*Waiter]store.Presence // the one in which each last checked in, if any
 	failing bool                       // its heartbeat does, so each checks in for itself
 	gone    []string                   // tokens that the last heartbeat named, and that wait no more
+}
+
+// A backlog is a Room's callers that will take any of the same keys. Standing in so many lines
+// is costly, and only the oldest can be next. So a few stand there, and the rest send nothing.
+type backlog struct {
+	inLine   int
+	heldBack list.List      // of *Waiter, oldest first
+	holders  []store.Holder // at the latest refusal
 }
 
 // urge makes w ask at once.
@@ -56,12 +66,4 @@ func (r *roster) rename(w *Waiter) {
 	w.value = w.want.NewValue()
 	w.notice, w.entries, w.checkInAt, w.quiet = store.Notice{}, nil, time.Time{}, false
 	r.byToken[w.value.Token()] = w
-}
-
-func (r *roster) remove(w *Waiter) {
-	delete(r.byToken, w.value.Token())
-	r.listen(w, nil)
-	if w.blocked {
-		r.waiting--
-	}
 }

@@ -1,6 +1,7 @@
 package line
 
 import (
+	"container/list"
 	"slices"
 	"time"
 
@@ -10,6 +11,9 @@ import (
 
 // freshShare divides the TTL. A grant that may be older than that is extended before its work starts.
 const freshShare = 10
+
+// lateMargin allows for a client that is too busy to read a notice at once.
+const lateMargin = 100 * time.Millisecond
 
 // A Turn is one attempt.
 type Turn struct {
@@ -24,19 +28,22 @@ type Waiter struct {
 	service store.Service
 	epoch   time.Time // stamps count from here
 
-	value   store.Value    // names its entries; if a release hands it the keys, also its lock
-	entries []store.Part   // where it may stand now
-	holders []store.Holder // at the last refusal
-	sweepAt time.Time      // when a large reservation's lines need keeping alive
+	value     store.Value    // names its entries; if a release hands it the keys, also its lock
+	entries   []store.Part   // where it may stand now
+	holders   []store.Holder // at the last refusal
+	lateFrom  time.Time      // zero if it waits for as long as it takes
+	lateAfter time.Duration  // from when it first stood in line; part of its entries
+	sweepAt   time.Time      // when a large reservation's lines need keeping alive
 
 	turn      Turn
 	asked     time.Time // when its latest request was sent
 	refusedAt time.Time // when the last take that was refused was sent
 	woken     bool      // a notice prompted this turn
 
-	notice store.Notice // since its last turn
-	urged  bool         // it should ask at once
-	slots  []store.Part // where the Room has it listening
+	notice   store.Notice  // since its last turn
+	heldBack *list.Element // in its backlog, if it is
+	urged    bool          // it should ask at once
+	slots    []store.Part  // where the Room has it listening
 }
 
 // Recount is for a caller that will take any key, and finds its duplicates only as it goes.
@@ -44,7 +51,7 @@ func (w *Waiter) Recount(keys int) { w.want.KeyCount = keys }
 
 // ListensTo returns the parts whose slots must be subscribed to before the waiter sleeps.
 func (w *Waiter) ListensTo() []store.Part {
-	if !w.blocked {
+	if !w.blocked || w.heldBack != nil {
 		return nil
 	}
 	return w.noticesFrom()
@@ -84,10 +91,25 @@ func (w *Waiter) wantsAny(keys map[string]bool) bool {
 	return len(keys) > 0 && slices.ContainsFunc(w.slots, func(p store.Part) bool { return slices.ContainsFunc(p.Keys, among) })
 }
 
+// setLateFrom sets the time from which a turn may reach the waiter only after it has given
+// up. In a line that is too long, that would be every turn. lag is a round trip.
+func (w *Waiter) setLateFrom(now time.Time, lag time.Duration) {
+	if !w.want.GivesUp.IsZero() {
+		wait := w.want.GivesUp.Sub(now)
+		w.lateFrom = w.want.GivesUp.Add(-min(min(wait/10, lateMargin)+2*lag, wait/2))
+	}
+}
+
+func (w *Waiter) isLate(now time.Time) bool { return !w.lateFrom.IsZero() && now.After(w.lateFrom) }
+
 // declare says all that the waiter wants now.
 func (w *Waiter) declare(now time.Time) store.Place {
+	if w.lateAfter == 0 && !w.lateFrom.IsZero() {
+		w.lateAfter = max(w.lateFrom.Sub(now), time.Millisecond)
+	}
 	return store.Place{
-		Service: w.service, KeyCount: w.want.KeyCount, TTL: w.want.TTL, Ticket: w.ticket, Stamp: now.Sub(w.epoch),
+		Service: w.service, KeyCount: w.want.KeyCount, TTL: w.want.TTL, LateAfter: w.lateAfter,
+		Ticket: w.ticket, Stamp: now.Sub(w.epoch),
 		Moves: w.moves, Rest: w.resting, Jump: w.turn.Jump,
 	}
 }
@@ -122,7 +144,10 @@ func (w *Waiter) keptOut(now time.Time, holders []store.Holder, standing store.S
 		standing.Moves = w.moves // only a handed batch is moved by the server
 	}
 	if w.service == store.WakeForAny && standing.Ticket == 0 && w.entries != nil {
-		return // a poll of the candidates that it does not stand behind
+		if w.woken { // only a check-in tells why
+			w.checkInAt, w.quiet = now, false
+		}
+		return // or else a poll of the candidates that it does not stand behind
 	}
 	by := holders[0]
 	for _, h := range holders[1:] {

@@ -20,6 +20,8 @@ type Want struct {
 	Parts    []store.Part // its keys or, with Any, up to MaxCandidates of them
 	KeyCount int          // of the whole call
 	Any      bool         // one free key will do
+	Likeness uint64       // with Any: the same for callers that want just the same; 0 if none is to be held back
+	GivesUp  time.Time    // zero if it sets no limit
 	TTL      time.Duration
 	Permits  int
 	Replicas int

@@ -37,11 +37,12 @@ func (s Service) Hands() bool { return s == HandKey || s == HandBatch }
 // A Place says all that a waiter wants now, so any one check-in repairs what
 // the server knows of it.
 type Place struct {
-	Service  Service
-	KeyCount int           // of the whole call
-	TTL      time.Duration // of the lease that it waits for
-	Ticket   Ticket
-	Stamp    time.Duration // the client's clock as it sends this
+	Service   Service
+	KeyCount  int           // of the whole call
+	TTL       time.Duration // of the lease that it waits for
+	LateAfter time.Duration // if set: this long after its ticket, it is about to give up
+	Ticket    Ticket
+	Stamp     time.Duration // the client's clock as it sends this
 
 	Moves int  // HandBatch: how many more times it may be overtaken; at 0 it stands in every key's line
 	Rest  bool // HandBatch: go back to one line, with one move left
@@ -59,7 +60,7 @@ type Standing struct {
 }
 
 // arg writes "<ticket> <stamp> <moves><flags> <start of entry>" for lua/place.lua.
-// The start of an entry is "<service><client> <key count> <ms>".
+// The start of an entry is "<service><client><late after> <key count> <ms>".
 func (p Place) arg(client string) any {
 	if p == (Place{}) {
 		return ""
@@ -78,6 +79,9 @@ func (p Place) arg(client string) any {
 	if p.Service != 0 {
 		text = append(text, byte(p.Service))
 		text = append(text, client...)
+		if p.LateAfter > 0 {
+			text = strconv.AppendInt(text, millis(p.LateAfter), 10)
+		}
 		text = append(text, ' ')
 		text = appendNumber(text, int64(p.KeyCount))
 		text = strconv.AppendInt(text, millis(p.TTL), 10)

@@ -1,7 +1,7 @@
 -- The lines. They decide order only: exclusion never depends on them.
 --
 -- A key's line is a sorted set of entries, scored by ticket. An entry is
--- "<service><client> <key count> <ms> <value>", and counts only while its
+-- "<service><client><late after> <key count> <ms> <value>", and counts only while its
 -- client's presence has its record.
 
 -- The services, as place.go describes them.
@@ -77,7 +77,27 @@ local function openLines()
     return found
   end
 
-  local deadBudget = 1000 -- entries that one run may drop, which bounds how long it takes
+  local ticketsIssued = 0
+  function lines.newTicket()
+    ticketsIssued = ticketsIssued + 1
+    return now() + ticketsIssued - 1
+  end
+
+  local function isLate(entry, ticket)
+    local ms = string.match(entry, '^%d+', 18)
+    return ms and now() > tonumber(ticket) + 1000 * tonumber(ms)
+  end
+
+  -- In a line that is longer than its waiters will wait, whoever is first is just giving
+  -- up, and a turn would be wasted. So of two that are late, the first goes to the back.
+  local function mustStepBack(line, entry, ticket)
+    if isLate(entry, ticket) then
+      local second = call('ZRANGE', line, '1', '1', 'WITHSCORES')
+      return second[1] and isLate(second[1], second[2])
+    end
+  end
+
+  local deadBudget = 1000 -- entries that one run may drop or send back, which bounds how long it takes
 
   -- Returns the first live entry in key's line, its ticket and its record.
   function lines.head(key)
@@ -88,10 +108,13 @@ local function openLines()
         return nil
       end
       local record = lines.recordOf(first[1], key)
-      if record then
+      if record and not mustStepBack(line, first[1], first[2]) then
         return first[1], tonumber(first[2]), record
+      elseif record then
+        call('ZADD', line, digits(lines.newTicket()), first[1])
+      else
+        call('ZREM', line, first[1])
       end
-      call('ZREM', line, first[1])
       deadBudget = deadBudget - 1
     end
     return nil

@@ -66,15 +66,13 @@ local function openPlaces()
 
   -- Puts place in the lines of KEYS[first..last] for life. A batch that can be handed its keys
   -- gives the rest of its record. One that reserves more keys than that keeps its lines alive itself.
-  local ticketsIssued = 0
   function places.join(first, last, place, life, batchText)
     local client, token = lines.clientOf(place.entry), lines.tokenOf(place.entry)
     place.presence = presences.renew(client, place.stamp)
     if place.ticket then
       presences.remove(client, '!' .. token)
     else
-      place.ticket = now() + ticketsIssued
-      ticketsIssued = ticketsIssued + 1
+      place.ticket = lines.newTicket()
     end
     local members = {token .. ' ' .. (batchText or '')}
     for i = first, last do

@@ -11,6 +11,11 @@ local function openServing()
 
   local handOverBudget = 300 -- bounds how long one run takes
 
+  -- A long line would have a release move batch after batch, until one fits. So after this
+  -- many the next reserves its keys, which holds up only those who came after it. If that
+  -- leaves it stuck, the run in which it gives up its reservation lifts the limit.
+  serving.mostMoves = 5
+
   local function canHandTo(entry)
     return mayGrant() and notices.subscribed(entry)
   end
@@ -70,7 +75,7 @@ local function openServing()
 
   -- Serves a batch at the head of the line of a key that admits it. Reports
   -- whether the next in line may have a turn too.
-  local function serveBatch(key, entry, ticket, record)
+  local function serveBatch(key, entry, ticket, record, mayMove)
     local batch = readBatch(record)
     if ledger then
       ledger.consult(batch.keys, 1, #batch.keys)
@@ -97,14 +102,15 @@ local function openServing()
     if reserves then
       return false
     end
-    local client, members = lines.clientOf(entry), {lines.tokenOf(entry) .. ' ' .. (batch.moves - 1) .. ' ' .. batch.keysText}
-    for _, other in ipairs(batch.moves > 1 and {blocker} or batch.keys) do
+    local moves = mayMove and batch.moves - 1 or 0
+    local client, members = lines.clientOf(entry), {lines.tokenOf(entry) .. ' ' .. moves .. ' ' .. batch.keysText}
+    for _, other in ipairs(moves > 0 and {blocker} or batch.keys) do
       lines.enter(other, entry, ticket, PRESENCE_LIFE)
       members[#members + 1] = ':' .. other
     end
     presences.add(client, members)
     presences.remove(client, record)
-    if batch.moves > 1 then
+    if moves > 0 then
       return lines.exit(key, entry)
     end
     notices.wake(entry) -- its patience starts now
@@ -114,6 +120,7 @@ local function openServing()
   -- Gives key, which may still be held, to as many at the head of its line as fit.
   -- With quietly, those who can only be woken are left to check in.
   function serving.key(key, held, quietly)
+    local batches = 0
     repeat
       local entry, ticket, record = lines.head(key)
       if not entry then
@@ -132,7 +139,8 @@ local function openServing()
         nextHasTurn, held = shared, true
       elseif handOverBudget > 0 and service == HAND_BATCH then
         handOverBudget = handOverBudget - 2
-        nextHasTurn = serveBatch(key, entry, ticket, record)
+        nextHasTurn = serveBatch(key, entry, ticket, record, batches < serving.mostMoves)
+        batches = batches + 1
         held = held or shared and call('EXISTS', key) > 0
       elseif not quietly then
         if entry == GAP then

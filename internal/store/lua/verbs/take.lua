@@ -82,6 +82,7 @@ local function standBatch(first, last, place, found)
   end
   if place.rest then
     moves = 1
+    openServing().mostMoves = math.huge
   elseif returning then
     if record then -- releases may have moved it since its last check-in
       moves = math.min(moves, tonumber(string.match(record, '^%S+ (%d+)')))
