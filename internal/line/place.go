@@ -11,11 +11,6 @@ const (
 	// checkInEvery keeps a presence alive through one missed check-in.
 	checkInEvery = 700 * time.Millisecond
 
-	// overtakesAllowed is how often a batch may be overtaken before it reserves
-	// its keys, by standing in all their lines. Reserving at once would leave most
-	// keys idle; never doing so starves big batches.
-	overtakesAllowed = 8
-
 	// firstPatience is how long a batch keeps its other keys idle for the sake of
 	// one. It doubles each time, so holds of any length cannot starve the batch.
 	firstPatience = time.Second
@@ -59,7 +54,7 @@ type place struct {
 }
 
 func newPlace(batch bool) place {
-	return place{batch: batch, moves: overtakesAllowed, patience: firstPatience}
+	return place{batch: batch, moves: store.AllMoves, patience: firstPatience}
 }
 
 // reserves reports whether the waiter should stand in the lines of all its keys.

@@ -86,7 +86,7 @@ func TestFirstInLineWhoIsPassedOverCompetesWithOutsiders(t *testing.T) {
 }
 
 func TestOnlyABatchThatIsOvertakenReserves(t *testing.T) {
-	if times := newStepper(true).overtake(t); times != overtakesAllowed+1 {
+	if times := newStepper(true).overtake(t); times != store.AllMoves+1 {
 		t.Errorf("it reserved at refusal %d", times)
 	}
 	patient, single := newStepper(true), newStepper(false)
@@ -136,7 +136,7 @@ func TestRestingBatchIsNotOvertakenByAChangeOfBlocker(t *testing.T) {
 
 func TestBatchThatIsPassedOverOnOneKeyReserves(t *testing.T) {
 	s := newStepper(true)
-	for i := range overtakesAllowed + 1 {
+	for i := range store.AllMoves + 1 {
 		s.checkIn(heldBy("a", strconv.Itoa(i)), true)
 	}
 	if !s.reserves() {

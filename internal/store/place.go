@@ -34,6 +34,10 @@ const (
 // its line, and checks in, by a Take that is refused.
 func (s Service) Hands() bool { return s == HandKey || s == HandBatch }
 
+// AllMoves is how often a batch may be overtaken before it reserves its keys, by standing in
+// all their lines. Reserving at once would leave most keys idle; never doing so starves big batches.
+const AllMoves = 8
+
 // A Place says all that a waiter wants now, so any one check-in repairs what
 // the server knows of it.
 type Place struct {

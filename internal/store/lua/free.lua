@@ -18,10 +18,17 @@ local function free(mine, value)
 end
 
 -- Takes the place, if there is one, out of the lines of KEYS[first..last], and serves those.
-local function passOn(first, last, value, gapMs, placeText)
+-- A waiter that had none of the keys makes a difference only where it stood.
+local function passOn(first, last, value, gapMs, placeText, freed)
   local place = placeText ~= '' and openPlaces().read(placeText, value)
   if place and place.entry and places.allowed() then
-    places.leave(first, last, place)
+    local left = places.leave(first, last, place)
+    if not freed[1] then
+      for _, i in ipairs(left) do
+        openServing().key(KEYS[i], call('EXISTS', KEYS[i]) > 0)
+      end
+      return
+    end
   end
   if contested(first, last) then
     openServing().keys(first, last, gapMs)

@@ -7,6 +7,9 @@
 -- The services, as place.go describes them.
 local HAND_KEY, HAND_BATCH, WAKE_FOR_ALL = 'k', 'b', 'w'
 
+-- How many moves a batch has at first, as place.go says.
+local ALL_MOVES = '8'
+
 -- This entry heads a line while its key is left to clients that stand in none.
 local GAP = 'gap'
 
@@ -90,8 +93,9 @@ local function openLines()
 
   -- In a line that is longer than its waiters will wait, whoever is first is just giving
   -- up, and a turn would be wasted. So of two that are late, the first goes to the back.
-  local function mustStepBack(line, entry, ticket)
-    if isLate(entry, ticket) then
+  -- A batch that has begun to move is about to be served, and may finish.
+  local function mustStepBack(line, entry, ticket, record)
+    if isLate(entry, ticket) and (string.match(record, '^%S+ (%d+)') or ALL_MOVES) == ALL_MOVES then
       local second = call('ZRANGE', line, '1', '1', 'WITHSCORES')
       return second[1] and isLate(second[1], second[2])
     end
@@ -108,7 +112,7 @@ local function openLines()
         return nil
       end
       local record = lines.recordOf(first[1], key)
-      if record and not mustStepBack(line, first[1], first[2]) then
+      if record and not mustStepBack(line, first[1], first[2], record) then
         return first[1], tonumber(first[2]), record
       elseif record then
         call('ZADD', line, digits(lines.newTicket()), first[1])

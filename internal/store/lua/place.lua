@@ -85,13 +85,16 @@ local function openPlaces()
   end
 
   -- Takes place out of the lines of KEYS[first..last], and drops its record.
+  -- Returns the indexes of those in which it stood.
   function places.leave(first, last, place)
+    local left = {}
     for _, i in ipairs(lines.among(KEYS, first, last)) do
-      lines.exit(KEYS[i], place.entry)
+      left[#left + 1] = lines.exit(KEYS[i], place.entry) and i or nil
     end
     local token = lines.tokenOf(place.entry)
     local record = place.service == HAND_BATCH and lines.recordOf(place.entry) or token .. ' '
     presences.remove(lines.clientOf(place.entry), record, '!' .. token)
+    return left
   end
 
   -- Returns {ticket, moves left, first in line, when its presence was made} for a place that

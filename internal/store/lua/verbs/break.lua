@@ -9,7 +9,7 @@ local function breakLock(first, last, value, box, serial)
   if mine[1] then
     tellBroken(string.sub(value, 1, 36), mine[1])
   end
-  pcall(passOn, first, last, value, '0', '') -- the key is free, whatever befalls this
+  pcall(passOn, first, last, value, '0', '', mine) -- the key is free, whatever befalls this
   return verdict
 end
 

@@ -11,7 +11,7 @@ local function release(first, last, value, gapMs, placeText, box, serial)
   end
   local verdict = firstVerdict(box, serial, missing[1] or 0)
   free(mine, value)
-  pcall(passOn, first, last, value, gapMs, placeText) -- the keys are free, whatever befalls this
+  pcall(passOn, first, last, value, gapMs, placeText, mine) -- the keys are free, whatever befalls this
   return verdict
 end
 
