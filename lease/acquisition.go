@@ -45,8 +45,8 @@ func (a *acquisition) run(ctx context.Context) (g *grant, err error) {
 	defer func() { a.method.finish(ctx, g != nil) }()
 
 	waitCtx := ctx // which a deadlock ends too
-	if a.outer != nil && a.queues() {
-		a.nested = &nestedCall{request: &a.request}
+	if m, queues := a.method.(*waiting); queues && a.outer != nil {
+		a.nested = &nestedCall{request: &a.request, rouse: m.urge}
 		waitCtx, a.nested.interrupt = context.WithCancelCause(ctx)
 		defer a.searcher.dismiss(a.nested)
 	}

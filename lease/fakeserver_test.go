@@ -17,6 +17,7 @@ const (
 	takeSome verb = "take-some"
 	confirm  verb = "confirm"
 	checkIn  verb = "check-in"
+	beat     verb = "beat"
 	renew    verb = "renew"
 	release  verb = "release"
 	retire   verb = "retire"
@@ -24,6 +25,8 @@ const (
 	lookAt   verb = "look"
 	inLine   verb = "in-line"
 )
+
+const onlyPresence store.Presence = 1
 
 // An op is what a verb has sent for one part. It has the fields of every verb.
 type op struct {
@@ -67,6 +70,7 @@ type fakeServer struct {
 	server
 	oneSlot    bool
 	afterReply func() // if set, runs before each verb returns
+	showsBeats bool   // otherwise heartbeats succeed unseen
 	holdsBack  bool   // renewals never leave
 
 	mu       sync.Mutex
@@ -182,6 +186,20 @@ func (s *fakeServer) CheckIn(ctx context.Context, by time.Time, r store.CheckInR
 	return exchange(ctx, s, by, op{verb: checkIn, Claim: store.Claim{Value: r.Value}, place: r.Place}, parts, func(o store.Outcome, r reply) store.CheckInResult {
 		return store.CheckInResult{Outcome: o, Holders: r.holders, Standing: r.standing}
 	})
+}
+
+func (s *fakeServer) Beat(ctx context.Context, by time.Time, beats []store.Heartbeat) (results []store.HeartbeatResult) {
+	result := func(o store.Outcome, r reply) store.HeartbeatResult {
+		return store.HeartbeatResult{Outcome: o, Presence: onlyPresence}
+	}
+	for _, b := range beats {
+		if s.showsBeats {
+			results = append(results, exchange(ctx, s, by, op{verb: beat}, []store.Part{b.Part}, result)...)
+		} else {
+			results = append(results, result(store.Outcome{Part: b.Part}, reply{}))
+		}
+	}
+	return results
 }
 
 func (s *fakeServer) Renew(ctx context.Context, renewals []store.Renewal) {

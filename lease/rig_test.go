@@ -91,7 +91,7 @@ func answerAll(ops []*op, r reply) {
 func refuse(take *op, ticket store.Ticket) *op {
 	r := reply{holders: []store.Holder{{Key: take.Keys[0], Slot: take.Slot, Token: rivalToken, TTL: time.Minute}}}
 	if take.place.Service != 0 {
-		r.standing = store.Standing{Ticket: ticket, Moves: take.place.Moves}
+		r.standing = store.Standing{Ticket: ticket, Moves: take.place.Moves, Presence: onlyPresence}
 	}
 	take.answer(r)
 	return take

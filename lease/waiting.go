@@ -37,10 +37,10 @@ func newWaiting(ctx context.Context, r *request) *waiting {
 	return m
 }
 
-// likeness is equal for calls of DoSome that could stand in for each other. It is 0 for
-// one with a long list, and for one that may have to pass others.
+// likeness is equal for calls of DoSome that could stand in for each other. It is 0 for one
+// with a long list, one that may have to pass others, and one whose only key is promised in arrival order.
 func (r *request) likeness() uint64 {
-	if r.keyCount() > polledWhole || r.outer != nil {
+	if r.keyCount() > polledWhole || r.outer != nil || r.keyCount() == 1 {
 		return 0
 	}
 	var h maphash.Hash
@@ -151,6 +151,8 @@ func (m *waiting) covered(counted bool) (covered bool) {
 	m.lobby.with(func(room *line.Room) { covered = room.Covered(m.waiter, time.Now(), counted) })
 	return covered
 }
+
+func (m *waiting) urge() { m.lobby.with(func(room *line.Room) { room.Urge(m.waiter) }) }
 
 func (m *waiting) pause(ctx context.Context, limit time.Time) {
 	var watched []store.Part

@@ -133,29 +133,49 @@ func (r *rig) queueUp(n int) (askers []*asker, checkIns []*op) {
 	return askers, checkIns
 }
 
-func TestOnlyTheOldestWaiterForAKeyChecksIn(t *testing.T) {
+func TestOneHeartbeatIsAllThatWaitersSendAndItEndsWithThem(t *testing.T) {
 	withRig(t, func(r *rig) {
-		askers, checkIns := r.queueUp(5)
-		for i, oldest := range askers {
-			for range 3 {
-				time.Sleep(checkInEvery)
-				if got := refuse(r.next(take), store.Ticket(i+1)); got.Value != checkIns[i].Value {
-					r.Fatalf("waiter %d is the oldest, but another checked in", i)
-				}
-			}
-			r.expect()
-			oldest.cancel()
+		r.server.showsBeats = true
+		askers, checkIns := r.queueUp(10)
+		for range 5 {
+			time.Sleep(checkInEvery)
+			r.next(beat).answer(reply{})
+		}
+		for i, a := range askers {
+			a.cancel()
 			r.expectRollback(checkIns[i]).answer(reply{})
 		}
+		time.Sleep(time.Minute)
+		r.expect()
+
+		r.queueUp(3)
+		time.Sleep(checkInEvery)
+		r.next(beat)
 	})
 }
 
-func TestFollowersCheckInWhenTheirLeadersCheckInFails(t *testing.T) {
+func TestWaitersCheckInWhenTheirHeartbeatFails(t *testing.T) {
 	withRig(t, func(r *rig) {
+		r.server.showsBeats = true
 		r.queueUp(3)
 		time.Sleep(checkInEvery)
-		r.next(take).answer(reply{err: &store.Failure{Err: io.EOF, Effect: store.NotRun}})
-		r.expect(take, take)
+		r.next(beat).answer(reply{err: io.EOF})
+		r.expect(take, take, take)
+	})
+}
+
+func TestCloseDoesNotWaitForAHeartbeatsReply(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.server.showsBeats = true
+		r.queueUp(3)
+		time.Sleep(checkInEvery)
+		r.next(beat)
+		began, closed := time.Now(), make(chan error)
+		go func() { closed <- r.client.Close() }()
+		answerAll(r.expect(release, release, release), reply{})
+		if err := <-closed; err != nil || time.Since(began) > 0 {
+			r.Errorf("Close returned %v after %v", err, time.Since(began))
+		}
 	})
 }
 
@@ -192,7 +212,7 @@ func TestWaiterChecksInAtOnceWhenItsSubscriptionComesUp(t *testing.T) {
 	withRig(t, func(r *rig) {
 		_, checkIns := r.queueUp(2)
 		r.server.listener.Subscribed(checkIns[0].Slot)
-		r.next(take)
+		r.expect(take, take)
 	})
 }
 

@@ -5,10 +5,15 @@ import "time"
 // inLineEach is how many of a backlog's callers stand in line, for each [MaxCandidates] candidates.
 const inLineEach = 4
 
+// isFull reports whether enough callers like w stand in line.
+func (b *backlog) isFull(w *Waiter) bool {
+	return b.inLine >= inLineEach*((w.want.KeyCount-1)/MaxCandidates+1)
+}
+
 // holdBack reports whether w, which is in no line, must wait for one of those that are to leave.
 func (r *roster) holdBack(w *Waiter) bool {
 	b := r.backlogs[w.want.Likeness]
-	if b == nil || b.inLine < inLineEach*((w.want.KeyCount-1)/MaxCandidates+1) {
+	if b == nil || !b.isFull(w) {
 		return false
 	}
 	w.heldBack, w.holders = b.heldBack.PushBack(w), b.holders
@@ -40,6 +45,9 @@ func (r *roster) leaveBacklog(w *Waiter, now time.Time) {
 	}
 	b.inLine--
 	b.holders = w.holders
+	if b.isFull(w) { // an outage has let everyone in
+		return
+	}
 	next := b.heldBack.Front()
 	for next != nil && next.Next() != nil && next.Value.(*Waiter).isLate(now) {
 		next = next.Next()

@@ -16,21 +16,26 @@ const (
 	longestCover = 30 * time.Second
 )
 
-// Heartbeats returns one for each slot in which someone stands in line. Report their
-// results with [Room.Answered].
+// Heartbeats returns one for each slot that needs it. Report their results with [Room.Answered].
 func (r *Room) Heartbeats(now time.Time) (beats []store.Heartbeat) {
-	for at, s := range r.bySlot {
-		for w, presence := range s.waiters {
-			if presence != 0 {
-				i := slices.IndexFunc(w.slots, func(p store.Part) bool { return p.Slot == at })
-				beats = append(beats, store.Heartbeat{Part: w.slots[i].Only(0), Stamp: now.Sub(r.epoch), Gone: s.gone})
-				break
-			}
+	for _, s := range r.bySlot {
+		// Brief waits could keep a presence alive between heartbeats, with all that is left over in it.
+		if s.prolonged || s.anyoneStands() {
+			beats = append(beats, store.Heartbeat{Part: s.part.Only(0), Stamp: now.Sub(r.epoch), Gone: s.gone})
 		}
-		s.gone = nil
+		s.gone, s.prolonged = nil, false
 	}
 	slices.SortFunc(beats, func(a, b store.Heartbeat) int { return a.Slot - b.Slot })
 	return beats
+}
+
+func (s *slot) anyoneStands() bool {
+	for _, presence := range s.waiters {
+		if presence != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // Answered takes in how heartbeats ended, and urges the waiters that must ask for themselves.
@@ -42,10 +47,12 @@ func (r *Room) Answered(results []store.HeartbeatResult) {
 			continue
 		}
 		s.failing = failed
-		for _, token := range result.Noticed {
+		for _, token := range slices.Concat(result.Noticed, result.Reservers) {
 			if _, known := r.byToken[token]; !known {
 				s.gone = append(s.gone, token)
 			}
+		}
+		for _, token := range result.Noticed {
 			r.Heard(store.Notice{Token: token})
 		}
 		vanished, reserved := setOf(result.Vanished), setOf(result.Reserved)

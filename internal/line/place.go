@@ -103,7 +103,8 @@ func (p *place) refused(now time.Time, by store.Holder, standing store.Standing,
 	}
 	p.poll = p.nextPoll(now, former, passedOver)
 	p.checkInAt, p.checkedInAt = p.nextCheckIn(now, reserved), now
-	p.quiet = p.reserves() == reserved && (p.poll == 0 || p.poll == checkInEvery)
+	polls := p.poll != 0 && p.poll != checkInEvery || p.first && p.behindUnstamped()
+	p.quiet = p.reserves() == reserved && !polls
 	p.askBy = p.ownBusiness(now, reserved)
 }
 
@@ -119,6 +120,11 @@ func (p *place) ownBusiness(now time.Time, reserved bool) (by time.Time) {
 }
 
 func (p *place) behindOutsider() bool { return p.blocker.Token == "" && p.blocker.ReservedBy == "" }
+
+// behindUnstamped reports whether the blocker's release will serve no line, as an older client's does not.
+func (p *place) behindUnstamped() bool {
+	return p.blocker.Stamp == store.Stamp{} && p.blocker.ReservedBy == ""
+}
 
 func (p *place) nextPoll(now time.Time, former store.Holder, passedOver bool) time.Duration {
 	foreign := p.behindOutsider()

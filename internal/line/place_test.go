@@ -17,7 +17,7 @@ type stepper struct {
 func newStepper(batch bool) *stepper { return &stepper{newPlace(batch), time.Unix(1e9, 0)} }
 
 func heldBy(key, token string) store.Holder {
-	return store.Holder{Key: key, Token: token, TTL: time.Minute}
+	return store.Holder{Key: key, Token: token, TTL: time.Minute, Stamp: store.Stamp{TTL: time.Minute}}
 }
 
 // checkIn is refused when it is due, and returns the time until the next.

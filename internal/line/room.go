@@ -64,7 +64,7 @@ func (r *Room) checkIn(w *Waiter, now time.Time) CheckIn {
 		r.rename(w)
 	}
 	w.entries, w.asked = entries, now
-	step.Request = store.CheckInRequest{Value: w.value, Place: w.declare(now), Life: store.PresenceLife}
+	step.Request = store.CheckInRequest{Value: w.value, Place: w.stand(now), Life: store.PresenceLife}
 	if w.reserves() {
 		step.Request.Life = SweepLife(w.want.KeyCount)
 	}
@@ -76,7 +76,7 @@ func (r *Room) CheckedIn(w *Waiter, now time.Time, results []store.CheckInResult
 	holders := w.checkedIn(now, results)
 	r.listen(w, w.noticesFrom())
 	for _, result := range results {
-		r.notePresence(w, result.Slot, result.Standing.Presence)
+		r.notePresence(w, result.Part, result.Standing.Presence)
 	}
 	if holders == nil || w.pollsOthers() {
 		return w.take(now)
@@ -94,6 +94,9 @@ func (r *Room) CheckInFailed(w *Waiter) Exit {
 // Refused takes in the refusal of a [Take].
 func (r *Room) Refused(w *Waiter, now time.Time, holders []store.Holder, standing store.Standing) {
 	w.refusedAt, w.holders = w.asked, holders
+	if w.entries != nil {
+		w.doubtUntil = now
+	}
 	r.lag += (now.Sub(w.asked) - r.lag) / 8
 	if !w.blocked {
 		r.waiting++
@@ -108,7 +111,7 @@ func (r *Room) Refused(w *Waiter, now time.Time, holders []store.Holder, standin
 		r.Failed(w, now)
 	default:
 		w.entries = w.want.Parts
-		r.notePresence(w, w.entries[0].Slot, standing.Presence)
+		r.notePresence(w, w.entries[0], standing.Presence)
 	}
 }
 

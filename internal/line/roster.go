@@ -21,6 +21,10 @@ type slot struct {
 	waiters map[*Waiter]store.Presence // the one in which each last checked in, if any
 	failing bool                       // its heartbeat does, so each checks in for itself
 	gone    []string                   // tokens that the last heartbeat named, and that wait no more
+
+	part      store.Part     // of the latest check-in
+	presence  store.Presence // that it found
+	prolonged bool           // since the last heartbeat, a check-in has renewed a presence that was already there
 }
 
 // A backlog is a Room's callers that will take any of the same keys. Standing in so many lines
@@ -51,12 +55,16 @@ func (r *roster) listen(w *Waiter, parts []store.Part) {
 	}
 }
 
-// notePresence records where w has checked in, if it listens there.
-func (r *roster) notePresence(w *Waiter, at int, presence store.Presence) {
-	if s := r.bySlot[at]; s != nil {
-		if _, listens := s.waiters[w]; listens {
-			s.waiters[w] = presence
-		}
+// notePresence records that w has checked in at part.
+func (r *roster) notePresence(w *Waiter, part store.Part, presence store.Presence) {
+	s := r.bySlot[part.Slot]
+	if s == nil || presence == 0 {
+		return
+	}
+	if _, listens := s.waiters[w]; listens {
+		s.waiters[w] = presence
+		s.prolonged = s.prolonged || presence == s.presence
+		s.part, s.presence = part, presence
 	}
 }
 

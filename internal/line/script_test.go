@@ -3,6 +3,7 @@ package line_test
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,11 +19,16 @@ import (
 // Each file in testdata is a script, named for the property that it guards. A line is an
 // event, and what follows "=>" is the output that it must have. Without that, it must have none.
 //
-//	a wants k1 k2 [any] [minhold] [nested] [permits=N] [replicas=N] [ttl=D] [of=N]
+//	a wants k1 k2 [any] [minhold] [nested] [permits=N] [replicas=N] [ttl=D] [of=N] [wait=D] [like=N]
 //	a asks [counted] [jump]
-//	a refused KEY [by=TOKEN] [left=D] [ticket=N] [moves=N] [first] [lapsed]
+//	a refused KEY [by=TOKEN] [left=D] [ticket=N] [moves=N] [first] [unstamped] [presence=N]
+//	a waits KEY..., which is wants, asks and refused, and for any the check-in too
+//	a sits-out [counted]
 //	a checked-in KEY... [free=KEY], and the rest as for refused
-//	a check-in-failed | failed | rolled-back | granted | gives-up
+//	a check-in-failed | failed | rolled-back | granted | gives-up | urged
+//	heartbeats
+//	answered KEY [failed] [presence=N] [noticed=TOKEN] [vanished=KEY] [reserved=KEY] [reserver=TOKEN]
+//	deafened
 //	notice TOKEN [fence=N] [stamp=D]
 //	released TOKEN
 //	subscribed KEY
@@ -66,7 +72,7 @@ func parse(t *testing.T, words []string) args {
 	a := args{t: t, values: map[string]string{}}
 	for _, word := range words {
 		name, value, hasValue := strings.Cut(word, "=")
-		if hasValue || slices.Contains(strings.Fields("any minhold nested counted jump first lapsed"), word) {
+		if hasValue || slices.Contains(strings.Fields("any minhold nested counted jump first unstamped failed"), word) {
 			a.values[name] = cmp.Or(value, "yes")
 		} else {
 			a.keys = append(a.keys, word)
@@ -94,11 +100,35 @@ func (a args) duration(text, otherwise string) time.Duration {
 }
 
 func (a args) holder(key string) []store.Holder {
-	return []store.Holder{{Key: key, Slot: int(key[0]), Token: cmp.Or(a.values["by"], "rival"), TTL: a.duration(a.values["left"], "1m")}}
+	h := store.Holder{Key: key, Slot: int(key[0]), Token: cmp.Or(a.values["by"], "rival"), TTL: a.duration(a.values["left"], "1m")}
+	if !a.has("unstamped") {
+		h.Stamp.TTL = time.Minute
+	}
+	return []store.Holder{h}
+}
+
+func outcomeAt(key string) store.Outcome {
+	return store.Outcome{Part: store.Part{Keys: []string{key}, Slot: int(key[0])}}
+}
+
+func (a args) heartbeatResult() store.HeartbeatResult {
+	list := func(name string) []string { return strings.Fields(a.values[name]) }
+	result := store.HeartbeatResult{
+		Outcome: outcomeAt(a.keys[0]), Presence: store.Presence(a.number("presence", 1)),
+		Noticed: list("noticed"), Vanished: list("vanished"), Reserved: list("reserved"), Reservers: list("reserver"),
+	}
+	if a.has("failed") {
+		result.Err = io.EOF
+	}
+	return result
 }
 
 func (a args) standing() store.Standing {
-	return store.Standing{Ticket: store.Ticket(a.number("ticket", 0)), Moves: a.number("moves", 8), First: a.has("first"), Lapsed: a.has("lapsed")}
+	s := store.Standing{Ticket: store.Ticket(a.number("ticket", 0)), Moves: a.number("moves", 8), First: a.has("first")}
+	if s.Ticket != 0 {
+		s.Presence = store.Presence(a.number("presence", 1))
+	}
+	return s
 }
 
 type player struct {
@@ -138,6 +168,12 @@ func (p *player) event(words []string) string {
 		return p.describeDue()
 	case "subscribed":
 		p.room.Subscribed(int(a.keys[0][0]))
+	case "deafened":
+		p.room.Deafened()
+	case "heartbeats":
+		return describeHeartbeats(p.room.Heartbeats(p.now))
+	case "answered":
+		p.room.Answered([]store.HeartbeatResult{a.heartbeatResult()})
 	case "released":
 		p.room.Released(a.keys[0])
 	case "notice":
@@ -159,6 +195,12 @@ func (p *player) waiterEvent(name, event string, a args) string {
 	switch event {
 	case "wants":
 		p.enter(name, a)
+	case "waits":
+		p.wait(name, a)
+	case "sits-out":
+		return strconv.FormatBool(p.room.Covered(w, p.now, a.has("counted")))
+	case "urged":
+		p.room.Urge(w)
 	case "asks":
 		return p.describe(p.room.Next(w, p.now, line.Turn{Counted: a.has("counted"), Jump: a.has("jump")}))
 	case "refused":
@@ -166,10 +208,10 @@ func (p *player) waiterEvent(name, event string, a args) string {
 	case "checked-in":
 		var results []store.CheckInResult
 		for _, key := range a.keys {
-			results = append(results, store.CheckInResult{Holders: a.holder(key), Standing: a.standing()})
+			results = append(results, store.CheckInResult{Outcome: outcomeAt(key), Holders: a.holder(key), Standing: a.standing()})
 		}
 		if a.has("free") {
-			results = append(results, store.CheckInResult{Standing: a.standing()})
+			results = append(results, store.CheckInResult{Outcome: outcomeAt(a.values["free"]), Standing: a.standing()})
 		}
 		return p.describe(p.room.CheckedIn(w, p.now, results))
 	case "check-in-failed":
@@ -180,10 +222,10 @@ func (p *player) waiterEvent(name, event string, a args) string {
 		p.room.RolledBack(w)
 	case "granted":
 		p.forget(name)
-		return describeExit(p.room.Granted(w))
+		return describeExit(p.room.Granted(w, p.now))
 	case "gives-up":
 		p.forget(name)
-		return describeExit(p.room.GaveUp(w))
+		return describeExit(p.room.GaveUp(w, p.now))
 	default:
 		p.t.Fatalf("unknown event %q", event)
 	}
@@ -200,14 +242,31 @@ func (p *player) enter(name string, a args) {
 	}
 	tokens := 0
 	p.names = append(p.names, name)
-	p.waiters[name] = p.room.Enter(line.Want{
+	want := line.Want{
 		Parts: parts, KeyCount: a.number("of", len(a.keys)), Any: a.has("any"), MinHold: a.has("minhold"), Nested: a.has("nested"),
 		TTL: a.duration(a.values["ttl"], "30s"), Permits: a.number("permits", 0), Replicas: a.number("replicas", 0),
+		Likeness: uint64(a.number("like", 0)),
 		NewValue: func() store.Value {
 			tokens++
 			return store.Value(name + strconv.Itoa(tokens))
 		},
-	})
+	}
+	if a.has("wait") {
+		want.GivesUp = p.now.Add(a.duration(a.values["wait"], ""))
+	}
+	p.waiters[name] = p.room.Enter(want, p.now)
+}
+
+func (p *player) wait(name string, a args) {
+	p.enter(name, a)
+	p.waiterEvent(name, "asks", a)
+	if !a.has("any") {
+		p.waiterEvent(name, "refused", a)
+		return
+	}
+	p.waiterEvent(name, "refused", parse(p.t, a.keys))
+	p.waiterEvent(name, "asks", a)
+	p.waiterEvent(name, "checked-in", a)
 }
 
 func (p *player) forget(name string) {
@@ -258,6 +317,9 @@ func describePlace(p store.Place) (text string) {
 	if p.Service != 0 && p.KeyCount > 1 && p.Moves == 0 {
 		text += ", reserving"
 	}
+	if p.LateAfter != 0 {
+		text += fmt.Sprint(", late after ", p.LateAfter)
+	}
 	if p.Rest {
 		text += ", resting"
 	}
@@ -265,6 +327,18 @@ func describePlace(p store.Place) (text string) {
 		text += ", jumping"
 	}
 	return text
+}
+
+func describeHeartbeats(beats []store.Heartbeat) string {
+	var all []string
+	for _, beat := range beats {
+		text := "beat at " + beat.Keys[0]
+		if beat.Gone != nil {
+			text += " without " + strings.Join(beat.Gone, " ")
+		}
+		all = append(all, text)
+	}
+	return strings.Join(all, ", ")
 }
 
 func describeExit(exit line.Exit) string {

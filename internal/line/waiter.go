@@ -35,10 +35,11 @@ type Waiter struct {
 	lateAfter time.Duration  // from when it first stood in line; part of its entries
 	sweepAt   time.Time      // when a large reservation's lines need keeping alive
 
-	turn      Turn
-	asked     time.Time // when its latest request was sent
-	refusedAt time.Time // when the last take that was refused was sent
-	woken     bool      // a notice prompted this turn
+	turn       Turn
+	asked      time.Time // when its latest request was sent
+	refusedAt  time.Time // when the last take that was refused was sent
+	doubtUntil time.Time // when that refusal came, if the waiter was in line before it
+	woken      bool      // a notice prompted this turn
 
 	notice   store.Notice  // since its last turn
 	heldBack *list.Element // in its backlog, if it is
@@ -102,11 +103,16 @@ func (w *Waiter) setLateFrom(now time.Time, lag time.Duration) {
 
 func (w *Waiter) isLate(now time.Time) bool { return !w.lateFrom.IsZero() && now.After(w.lateFrom) }
 
-// declare says all that the waiter wants now.
-func (w *Waiter) declare(now time.Time) store.Place {
+// stand returns the place for a request that may put the waiter in line.
+func (w *Waiter) stand(now time.Time) store.Place {
 	if w.lateAfter == 0 && !w.lateFrom.IsZero() {
 		w.lateAfter = max(w.lateFrom.Sub(now), time.Millisecond)
 	}
+	return w.declare(now)
+}
+
+// declare says all that the waiter wants now.
+func (w *Waiter) declare(now time.Time) store.Place {
 	return store.Place{
 		Service: w.service, KeyCount: w.want.KeyCount, TTL: w.want.TTL, LateAfter: w.lateAfter,
 		Ticket: w.ticket, Stamp: now.Sub(w.epoch),
@@ -119,7 +125,7 @@ func (w *Waiter) declare(now time.Time) store.Place {
 func (w *Waiter) take(now time.Time) Take {
 	w.asked = now
 	if w.service.Hands() {
-		return Take{Value: w.value, Place: w.declare(now), InLine: w.entries != nil}
+		return Take{Value: w.value, Place: w.stand(now), InLine: w.entries != nil}
 	}
 	return Take{Value: w.want.NewValue(), Place: store.Place{Ticket: w.ticket, Jump: w.turn.Jump}}
 }
@@ -134,7 +140,8 @@ func (w *Waiter) accept(now time.Time, n store.Notice) (Start, bool) {
 	// Not from the epoch itself, since the wall clock may have stepped since then.
 	since := w.refusedAt.Add(n.Stamp - w.refusedAt.Sub(w.epoch))
 	stale := lifetime.Left(now, since.Add(w.want.TTL/freshShare)) <= 0
-	outdated := since.Before(w.refusedAt) // a later take did not find the keys
+	// The last take did not find the keys, and it may have run after any other request that was sent before its reply.
+	outdated := since.Before(w.refusedAt) || since.After(w.refusedAt) && since.Before(w.doubtUntil)
 	return Start{Value: w.value, Fence: n.Fence, Since: since}, !stale && !outdated
 }
 

@@ -36,7 +36,7 @@ func wantDecoded[R any](t *testing.T, r request[R], reply any, want R) {
 func TestRepliesDecode(t *testing.T) {
 	reserved := list(list(2, 5, "reserved", "entry"))
 	holders := []Holder{{Key: "b", TTL: 5 * time.Millisecond, ReservedBy: "entry"}}
-	standing := Standing{Ticket: 99, Moves: 3, First: true, Lapsed: true}
+	standing := Standing{Ticket: 99, Moves: 3, First: true, Presence: 1}
 	wantDecoded(t, TakeRequest{}, int64(7), TakeResult{Fence: 7})
 	wantDecoded(t, TakeRequest{}, list("handed over", 7), TakeResult{Fence: 7, Standing: Standing{Handed: true}})
 	wantDecoded(t, TakeRequest{}, list("refused", reserved), TakeResult{Holders: holders})

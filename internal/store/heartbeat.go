@@ -20,12 +20,13 @@ type Heartbeat struct {
 // A HeartbeatResult says which waiters have a reason to check in.
 type HeartbeatResult struct {
 	Outcome
-	Presence Presence // zero where there are no lines
-	Noticed  []string // tokens that have been sent a notice since the last heartbeat or their own check-in
-	Vanished []string // keys that no longer have a line
-	Reserved []string // keys that have room, but are promised to a waiter
+	Presence  Presence // zero where there are no lines
+	Noticed   []string // tokens that have been sent a notice since the last heartbeat or their own check-in
+	Vanished  []string // keys that no longer have a line
+	Reserved  []string // keys that have room, but are promised to a waiter
+	Reservers []string // the client's own tokens among those waiters
 
-	after string // the last key that it looked at, if there are more
+	next string // the key at which to go on, if one run was not enough
 }
 
 // Beat sends heartbeats ahead of other requests.
@@ -50,8 +51,8 @@ func (s *Store) Beat(ctx context.Context, by time.Time, beats []Heartbeat) []Hea
 		})
 		jobs, indexes = nil, nil
 		for _, i := range asked {
-			if after := results[i].after; after != "" {
-				ask(i, heartbeatRequest{stamp: beats[i].Stamp, after: after})
+			if next := results[i].next; next != "" {
+				ask(i, heartbeatRequest{stamp: beats[i].Stamp, from: next})
 			}
 		}
 	}
@@ -59,21 +60,22 @@ func (s *Store) Beat(ctx context.Context, by time.Time, beats []Heartbeat) []Hea
 }
 
 func (r *HeartbeatResult) add(page HeartbeatResult) {
-	r.Outcome, r.Presence, r.after = page.Outcome, page.Presence, page.after
+	r.Outcome, r.Presence, r.next = page.Outcome, page.Presence, page.next
 	r.Noticed = append(r.Noticed, page.Noticed...)
 	r.Vanished = append(r.Vanished, page.Vanished...)
 	r.Reserved = append(r.Reserved, page.Reserved...)
+	r.Reservers = append(r.Reservers, page.Reservers...)
 }
 
 // A heartbeatRequest covers as many lines as one run may take.
 type heartbeatRequest struct {
-	stamp         time.Duration
-	gone          []string
-	after, prefix string
+	stamp        time.Duration
+	gone         []string
+	from, prefix string
 }
 
 func (r heartbeatRequest) task(p Part, client string) transport.Task {
-	t := newTask(heartbeatScript, p, client, int64(r.stamp), r.after, strings.Join(r.gone, " "))
+	t := newTask(heartbeatScript, p, client, int64(r.stamp), r.from, strings.Join(r.gone, " "))
 	t.Urgency = urgencyOf(PresenceLife)
 	return t
 }
@@ -87,11 +89,12 @@ func (r heartbeatRequest) decode(d *decoder, reply any) (HeartbeatResult, bool) 
 		return all
 	}
 	return HeartbeatResult{
-		Presence: Presence(d.number(at(fields, 0))),
-		Noticed:  texts(at(fields, 1), ""),
-		Vanished: texts(at(fields, 2), r.prefix),
-		Reserved: texts(at(fields, 3), r.prefix),
-		after:    d.text(at(fields, 4)),
+		Presence:  Presence(d.number(at(fields, 0))),
+		Noticed:   texts(at(fields, 1), ""),
+		Vanished:  texts(at(fields, 2), r.prefix),
+		Reserved:  texts(at(fields, 3), r.prefix),
+		Reservers: texts(at(fields, 4), ""),
+		next:      d.text(at(fields, 5)),
 	}, false
 }
 

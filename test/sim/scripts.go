@@ -40,7 +40,7 @@ const (
 
 // admits reports whether a token that verb writes is a new holder's.
 func admits(verb string) bool {
-	return slices.Contains([]string{"take", "takesome", "checkin", "swap", "release", breakVerb}, verb)
+	return slices.Contains([]string{"take", "takesome", "checkin", "heartbeat", "swap", "release", breakVerb}, verb)
 }
 
 // recoveryIn reads the value of an era key.

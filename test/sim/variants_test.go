@@ -6,7 +6,7 @@ const (
 	lua = "internal/store/lua/"
 
 	// Once only, or the key would go to and fro for the rest of the history.
-	handOverAgain = "handOver({key}, entry, text) if call('SET', GATE .. 'once', '', 'NX') then lines.enter(key, entry, now(), PRESENCE_LIFE) return end"
+	handOverAgain = "handOver({key}, entry, record) if call('SET', GATE .. 'once', '', 'NX') then presences.add(lines.clientOf(entry), {record}) return end"
 
 	// A short grant must be renewed within 1.6 s of the waiter's last check-in.
 	wholeGrant = "Since: since}"

@@ -124,6 +124,11 @@ local function openLines()
     return nil
   end
 
+  -- Reports whether head has stopped looking.
+  function lines.exhausted()
+    return deadBudget == 0
+  end
+
   -- Returns who is ahead of ticket in key's line, and how long that may last.
   -- Everyone is ahead of a caller that has no ticket.
   function lines.ahead(key, ticket)

@@ -20,9 +20,9 @@ local function openPresences()
     return GATE .. '#' .. client
   end
 
-  -- Returns the members that begin with start, from the one after the member after.
-  function presences.list(client, start, most, after)
-    local from = after and '(' .. after or '[' .. start
+  -- Returns the members that begin with start, from the member least if that is given.
+  function presences.list(client, start, most, least)
+    local from = '[' .. (least or start)
     local to = '(' .. string.sub(start, 1, -2) .. string.char(string.byte(start, -1) + 1)
     return call('ZRANGE', presences.nameOf(client), from, to, 'BYLEX', 'LIMIT', '0', most)
   end

@@ -3,7 +3,8 @@
 -- Keeps all of a client's waiters in the slot alive, and does for each of their lines what
 -- nobody announces. Its one key only leads to the slot. It first drops the records of the tokens
 -- in gone. The reply is {when the presence was made, the tokens that have had notices, the keys
--- whose lines have vanished, those that are reserved, the key after which to go on or ''}.
+-- whose lines have vanished, those that are reserved, the client's own tokens that reserve them,
+-- the key at which to go on or ''}.
 
 local MOST_LINES = 500 -- bounds how long one run takes
 local ANY_READER = string.rep('0', 36) .. ' \n2147483647'
@@ -19,7 +20,7 @@ local function wakeIfUnannounced(client, key, ms, text)
   end
 end
 
--- Reports whether a waiter keeps others from a key that has room.
+-- Returns the entry that keeps others from a key that has room, if one does.
 local function serveLine(client, key)
   if ledger then
     ledger.consult({key}, 1, 1)
@@ -31,10 +32,34 @@ local function serveLine(client, key)
   end
   if ms ~= -2 and not looksShared(text) then
     wakeIfUnannounced(client, key, ms, text)
-    return false
+    return nil
   end
   serving.key(key, ms ~= -2)
-  return not blocked({key}, 1, 1, ANY_READER) and lines.ahead(key) ~= nil
+  return not blocked({key}, 1, 1, ANY_READER) and lines.head(key)
+end
+
+local function serveLines(client, from)
+  local found = {vanished = {}, reserved = {}, reservers = {}}
+  for i, member in ipairs(presences.list(client, ':', digits(MOST_LINES + 1), ':' .. from)) do
+    local key = string.sub(member, 2)
+    if i > MOST_LINES then
+      return found, key
+    elseif call('PEXPIRE', lines.nameOf(key), PRESENCE_LIFE) == 0 then
+      presences.remove(client, member)
+      table.insert(found.vanished, key)
+    else
+      local reserver = serveLine(client, key)
+      if lines.exhausted() then -- more dead entries may stand before the first live one
+        return found, key
+      elseif reserver then
+        table.insert(found.reserved, key)
+        if lines.clientOf(reserver) == client then
+          table.insert(found.reservers, lines.tokenOf(reserver))
+        end
+      end
+    end
+  end
+  return found, ''
 end
 
 local function takeNotices(client)
@@ -51,7 +76,7 @@ local function takeNotices(client)
   return tokens
 end
 
-local function heartbeat(_, _, client, stamp, after, gone)
+local function heartbeat(_, _, client, stamp, from, gone)
   openServing()
   local madeAt = presences.renew(client, stamp)
   for token in string.gmatch(gone, '%S+') do
@@ -60,20 +85,9 @@ local function heartbeat(_, _, client, stamp, after, gone)
       presences.remove(client, record)
     end
   end
-
-  local vanished, reserved = {}, {}
-  local listed = presences.list(client, ':', digits(MOST_LINES), after ~= '' and ':' .. after)
-  for _, member in ipairs(listed) do
-    local key = string.sub(member, 2)
-    if call('PEXPIRE', lines.nameOf(key), PRESENCE_LIFE) == 0 then
-      presences.remove(client, member)
-      vanished[#vanished + 1] = key
-    elseif serveLine(client, key) then
-      reserved[#reserved + 1] = key
-    end
-  end
+  local found, goOnAt = serveLines(client, from)
   notices.markAll()
-  return {madeAt, takeNotices(client), vanished, reserved, string.sub(listed[MOST_LINES] or '', 2)}
+  return {madeAt, takeNotices(client), found.vanished, found.reserved, found.reservers, goOnAt}
 end
 
 runTasks(heartbeat, 4)
