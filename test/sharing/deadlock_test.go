@@ -161,7 +161,9 @@ func TestCallerThatIsCutOffClosesNoRing(t *testing.T) {
 		link.Swallow() // so its wait stays on the board
 		giveUp()
 		WantErr(t, bob.Do(b.Context(), Keys("a"), Nothing, lease.WithWait(2500*time.Millisecond)), lease.ErrBusy, context.DeadlineExceeded)
-		Receive(t, gaveUp, Soon)
+		if err := Receive(t, gaveUp, Soon); !errors.Is(err, context.Canceled) {
+			t.Errorf("the caller that gave up got %v", err)
+		}
 	})
 }
 
