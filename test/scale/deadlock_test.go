@@ -29,8 +29,8 @@ func BenchmarkNestedWaits(b *testing.B) {
 		}{{1, false}, {1, true}, {lineClients, false}, {lineClients, true}} {
 			b.Run(fmt.Sprintf("clients=%d/own-keys=%t", shape.clients, shape.ownKeys), func(b *testing.B) {
 				eachSize(b, []int{1000, 10_000}, func(b *testing.B, n int) {
-					apart := waitBesideLeases(start(b), n, shape.clients, shape.ownKeys, false)
-					nested := waitBesideLeases(start(b), n, shape.clients, shape.ownKeys, true)
+					apart := waitBesideLeases(start(b), n, shape.clients, shape.ownKeys, false, 5*time.Second)
+					nested := waitBesideLeases(start(b), n, shape.clients, shape.ownKeys, true, 5*time.Second)
 					b.ReportMetric(nested.percentOfCore(), "server-%core")
 					b.ReportMetric(apart.percentOfCore(), "unnested-%core")
 					b.ReportMetric(nested.commandsPerSecond()-apart.commandsPerSecond(), "extra-commands/s")
@@ -40,7 +40,7 @@ func BenchmarkNestedWaits(b *testing.B) {
 	})
 }
 
-func waitBesideLeases(s *site, n, clientCount int, ownKeys, nested bool) cost {
+func waitBesideLeases(s *site, n, clientCount int, ownKeys, nested bool, watch time.Duration) cost {
 	ctx, clients, wanted := s.tb.Context(), s.clients(clientCount), []string{hotKey}
 	if ownKeys {
 		wanted = numbered("wanted:", n)
@@ -62,7 +62,7 @@ func waitBesideLeases(s *site, n, clientCount int, ownKeys, nested bool) cost {
 	}
 	s.awaitWaiters(n)
 	time.Sleep(3 * time.Second) // until the waits are posted
-	idle := s.watch(5 * time.Second)
+	idle := s.watch(watch)
 	must(s.tb, slow.Release())
 	must(s.tb, callers.Wait())
 	return idle

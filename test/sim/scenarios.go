@@ -1,7 +1,9 @@
 package sim
 
 import (
+	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/testkit/simnet"
@@ -27,6 +29,8 @@ var scenarios = []scenario{
 	{"line", 12, line},
 	{"deaf", 8, deafLine},
 	{"dead", 8, deadWaiters},
+	{"unannounced", 6, unannouncedTurns},
+	{"vanished", 3, vanishedLines},
 	{"frozen", 3, frozenWaiter},
 	{"crowd", 8, batchInACrowd},
 	{"stuck", 4, stuckBatch},
@@ -251,6 +255,47 @@ func deafLine(w *world) {
 			})
 		}
 	}
+}
+
+// unannouncedTurns has so many callers of one client wait, each for a key of its own, that none
+// checks in for itself. Their keys run out, or are released with the wake-up lost.
+func unannouncedTurns(w *world) {
+	w.limits = limits{idleAtOnce: checkInEvery + w.slack(), deaf: true}
+	keys, seats := w.keys(w.dice.between(12, 20)), w.addSeats(2)
+	seats[1].process.Load().link.Inject(simnet.Faults{DropMessages: pick(w.dice, 0.5, 1)})
+	for i := range keys {
+		key, hold := keys[i:i+1], w.dice.duration(time.Second, 6*time.Second)
+		if w.dice.chance(0.3) {
+			w.spawn(0, func(dice) { w.command("SET", prefix+key[0], "outsider", "NX", "PX", strconv.FormatInt(hold.Milliseconds(), 10)) })
+		} else {
+			w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: key, hold: hold}) })
+		}
+		for range 2 {
+			w.spawn(w.dice.duration(200*ms, 900*ms), func(r dice) {
+				seats[1].call(request{verb: do, keys: key, wait: 30 * time.Second, hold: r.duration(0, 50*ms)})
+			})
+		}
+	}
+}
+
+// vanishedLines deletes the lines in which a crowd stands, or its presence. That must cost it no turn.
+func vanishedLines(w *world) {
+	const hold = 4 * time.Second
+	keys, seats := w.keys(w.dice.between(12, 20)), w.addSeats(2)
+	w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: keys, hold: hold}) })
+	for i := range keys {
+		w.spawn(w.dice.duration(200*ms, 900*ms), func(dice) {
+			seats[1].call(request{verb: do, keys: keys[i : i+1], due: hold + checkInEvery})
+		})
+	}
+	w.spawn(w.dice.duration(2*time.Second, 3*time.Second), func(r dice) {
+		lost := regexp.MustCompile(`~leasehold:turn[{}\d]*` + pick(r, ":", "#"))
+		for _, key := range w.net.Keys() {
+			if lost.MatchString(key) {
+				w.net.Erase(key)
+			}
+		}
+	})
 }
 
 // deadWaiters kills clients that are in line ahead of living ones.

@@ -95,6 +95,32 @@ var variants = []variant{
 		file: lua + "serve.lua", old: "if gapMs ~= '0' and", new: "if false and",
 	},
 
+	// The heartbeat's rules.
+	{
+		name: "a heartbeat lets its lines run out", scenarios: "quiet", rule: "waiting is cheap", seed: 0,
+		file: lua + "verbs/heartbeat.lua", old: "lines.nameOf(key), PRESENCE_LIFE)", new: "lines.nameOf(key), '1')",
+	},
+	{
+		name: "a heartbeat serves no line", scenarios: "dead", rule: "keys are not idle", seed: 0,
+		file: lua + "verbs/heartbeat.lua", old: "  serving.key(key, ms ~= -2)\n", new: "",
+	},
+	{
+		name: "a heartbeat names no lost notice", scenarios: "unannounced", rule: "keys are not idle", seed: 0,
+		file: lua + "verbs/heartbeat.lua", old: "madeAt, takeNotices(client),", new: "madeAt, {},",
+	},
+	{
+		name: "a heartbeat names no vanished line", scenarios: "vanished", rule: "everyone finishes", seed: 0,
+		file: lua + "verbs/heartbeat.lua", old: "table.insert(found.vanished, key)", new: "",
+	},
+	{
+		name: "a new presence passes for the old", scenarios: "vanished", rule: "everyone finishes", seed: 0,
+		file: lua + "presence.lua", old: "mark = '.' .. digits(now())", new: "mark = '.1'",
+	},
+	{
+		name: "a heartbeat's stamp runs ahead", scenarios: "quiet,unannounced", rule: "every lease starts with its whole TTL", seed: 0,
+		file: lua + "verbs/heartbeat.lua", old: "presences.renew(client, stamp)", new: "presences.renew(client, digits(stamp + 1e10))",
+	},
+
 	// The rules that keep results true.
 	{
 		name: "a release that is sent again is excused", scenarios: "robbed", rule: "no loss is hidden", seed: 0,

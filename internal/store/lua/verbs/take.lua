@@ -84,9 +84,8 @@ local function standBatch(first, last, place, found)
     moves = 1
     openServing().mostMoves = math.huge
   elseif returning then
-    if record then -- releases may have moved it since its last check-in
-      moves = math.min(moves, tonumber(string.match(record, '^%S+ (%d+)')))
-    end
+    -- Releases may have moved it since its last check-in.
+    moves = math.min(moves, tonumber(string.match(record or '', '^%S+ (%d+)') or moves))
     if moves > 0 then
       putLastBlockerFirst(found, first, place.entry)
     end
