@@ -52,8 +52,8 @@ func TestHeartbeatKeepsMoreLinesThanOneRunCan(t *testing.T) {
 		}
 		time.Sleep(PresenceLife / 2)
 		first, last := "a", string(rune(0x100+999))
-		r.server.Erase("p:" + lineOf(first))
-		r.server.Erase("p:" + lineOf(last))
+		r.server.Erase("p:" + lineOf("p:"+first))
+		r.server.Erase("p:" + lineOf("p:"+last))
 		r.wantList("vanished", r.beat(0).Vanished, first, last)
 		r.wantList("vanished again", r.beat(0).Vanished)
 	})

@@ -83,7 +83,7 @@ func TestCrowdOfWaitersSendsNoTakesAndOutlastsASlowLink(t *testing.T) {
 		takes := link.Count(Verb("take"))
 		link.Delay(oneWay, oneWay)
 		time.Sleep(10 * time.Second)
-		if sent := link.Count(Verb("take")) - takes; sent > 0 {
+		if sent := takes(); sent > 0 {
 			t.Errorf("they sent %d takes", sent)
 		}
 		Must(t, l.Release())
