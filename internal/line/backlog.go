@@ -1,74 +1,199 @@
 package line
 
-import "time"
+import (
+	"container/list"
+	"math"
+	"slices"
+	"time"
 
-// inLineEach is how many of a backlog's callers stand in line, for each [MaxCandidates] candidates.
-const inLineEach = 4
+	"github.com/leasehold/leasehold/internal/store"
+)
 
-// isFull reports whether enough callers like w stand in line.
-func (b *backlog) isFull(w *Waiter) bool {
-	return b.inLine >= inLineEach*((w.want.KeyCount-1)/MaxCandidates+1)
+const (
+	// alikeInLine is how many callers of DoSome with the same candidates stand in line, for each [MaxCandidates].
+	alikeInLine = 4
+
+	// A batch over several slots tries them all whenever it is woken. Once a Room's batches have
+	// been refused so often between two heartbeats, only a few stand in line.
+	mostRefusals = 70
+	spreadInLine = 2
+	unlimited    = math.MaxInt
+)
+
+// A backlog is callers for whom standing in line is costly. Only the oldest can be
+// next, so a few stand there, and the rest are held back and send nothing.
+type backlog struct {
+	limit    int
+	inLine   map[*Waiter]struct{}
+	heldBack list.List // of *Waiter, oldest first
 }
 
-// holdBack reports whether w, which is in no line, must wait for one of those that are to leave.
-func (r *roster) holdBack(w *Waiter) bool {
-	b := r.backlogs[w.want.Likeness]
-	if b == nil || !b.isFull(w) {
-		return false
-	}
-	w.heldBack, w.holders = b.heldBack.PushBack(w), b.holders
-	return true
+// backlogs has a Room's backlogs. A caller is in one from its first refusal, or earlier if that is limited.
+type backlogs struct {
+	alike    map[uint64]*backlog // of DoSome, by likeness
+	spread   backlog             // of small batches over several slots
+	wanted   map[string]int      // how many of those want each key
+	refusals int                 // of those, since the last heartbeat
+	moving   bool                // since then one of them has been granted its keys, or refused again
+	letGo    []*Waiter           // no longer held back, and not yet told
+	members  map[*Waiter]*list.Element
 }
 
-// joinBacklog comes after a caller's first refusal.
-func (r *roster) joinBacklog(w *Waiter) {
-	if w.want.Likeness == 0 || r.holdBack(w) {
-		return
+func newBacklogs() backlogs {
+	return backlogs{
+		alike: map[uint64]*backlog{}, spread: backlog{limit: unlimited, inLine: map[*Waiter]struct{}{}},
+		wanted: map[string]int{}, members: map[*Waiter]*list.Element{},
 	}
-	if r.backlogs[w.want.Likeness] == nil {
-		r.backlogs[w.want.Likeness] = &backlog{}
-	}
-	b := r.backlogs[w.want.Likeness]
-	b.inLine++
-	b.holders = w.holders
 }
 
-// leaveBacklog gives w's place in line to the oldest that still has time to use it.
-func (r *roster) leaveBacklog(w *Waiter, now time.Time) {
-	b := r.backlogs[w.want.Likeness]
+func (bs *backlogs) has(w *Waiter) bool {
+	_, member := bs.members[w]
+	return member
+}
+
+func (bs *backlogs) holdsBack(w *Waiter) bool { return bs.members[w] != nil }
+
+// of returns w's backlog, if there is one.
+func (bs *backlogs) of(w *Waiter) *backlog {
+	if w.want.spread() {
+		return &bs.spread
+	}
+	return bs.alike[w.want.Likeness]
+}
+
+// admit comes before a caller's first take. It returns who is in the way of one that is held back.
+func (bs *backlogs) admit(w *Waiter) []store.Holder {
+	b := bs.of(w)
+	if b == nil || b.limit == unlimited || bs.has(w) {
+		return nil
+	}
+	holders := bs.inTheWay(w, b)
+	if holders != nil || b == &bs.spread && bs.sharedKey(w) != nil {
+		bs.join(w, holders != nil)
+	}
+	return holders
+}
+
+func (bs *backlogs) inTheWay(w *Waiter, b *backlog) []store.Holder {
+	if len(b.inLine) < b.limit {
+		return nil
+	}
+	if b != &bs.spread {
+		for other := range b.inLine {
+			return other.holders
+		}
+	}
+	return bs.sharedKey(w)
+}
+
+// sharedKey returns, as reserved, a key of w's that an earlier batch wants.
+func (bs *backlogs) sharedKey(w *Waiter) []store.Holder {
+	for _, part := range w.want.Parts {
+		if i := slices.IndexFunc(part.Keys, func(key string) bool { return bs.wanted[key] > 0 }); i >= 0 {
+			return []store.Holder{{Key: part.Keys[i], Slot: part.Slot, ReservedBy: "a caller of this client"}}
+		}
+	}
+	return nil
+}
+
+// join comes as a caller is first kept out.
+func (bs *backlogs) join(w *Waiter, heldBack bool) {
+	b := bs.of(w)
+	if b == nil && w.want.Likeness != 0 {
+		b = &backlog{limit: alikeInLine * ((w.want.KeyCount-1)/MaxCandidates + 1), inLine: map[*Waiter]struct{}{}}
+		bs.alike[w.want.Likeness] = b
+	}
 	switch {
-	case b == nil || !w.blocked:
+	case b == nil:
 		return
-	case w.heldBack != nil:
-		b.heldBack.Remove(w.heldBack)
+	case heldBack:
+		bs.members[w] = b.heldBack.PushBack(w)
+	default:
+		bs.members[w], b.inLine[w] = nil, struct{}{}
+	}
+	bs.countKeys(w, 1)
+}
+
+func (bs *backlogs) leave(w *Waiter, now time.Time) {
+	seat, member := bs.members[w]
+	if !member {
 		return
 	}
-	b.inLine--
-	b.holders = w.holders
-	if b.isFull(w) { // an outage has let everyone in
-		return
+	b := bs.of(w)
+	if seat != nil {
+		b.heldBack.Remove(seat)
 	}
-	next := b.heldBack.Front()
-	for next != nil && next.Next() != nil && next.Value.(*Waiter).isLate(now) {
-		next = next.Next()
-	}
-	if next != nil {
-		r.letIn(b, next.Value.(*Waiter))
-	} else if b.inLine == 0 {
-		delete(r.backlogs, w.want.Likeness)
+	delete(b.inLine, w)
+	delete(bs.members, w)
+	bs.countKeys(w, -1)
+	bs.fill(b, b.limit, now)
+	if len(b.inLine) == 0 && b != &bs.spread {
+		delete(bs.alike, w.want.Likeness)
 	}
 }
 
-// letAllIn is for an outage, of which each caller must learn for itself.
-func (r *roster) letAllIn(w *Waiter) {
-	for b := r.backlogs[w.want.Likeness]; b != nil && b.heldBack.Len() > 0; {
-		r.letIn(b, b.heldBack.Front().Value.(*Waiter))
+func (bs *backlogs) countKeys(w *Waiter, change int) {
+	if !w.want.spread() {
+		return
+	}
+	for _, part := range w.want.Parts {
+		for _, key := range part.Keys {
+			if bs.wanted[key] += change; bs.wanted[key] == 0 {
+				delete(bs.wanted, key)
+			}
+		}
 	}
 }
 
-func (r *roster) letIn(b *backlog, w *Waiter) {
-	b.heldBack.Remove(w.heldBack)
-	w.heldBack = nil
-	b.inLine++
-	r.urge(w)
+// fill lets callers into line until it has so many: first the oldest that still have time to use a turn.
+func (bs *backlogs) fill(b *backlog, inLine int, now time.Time) {
+	for len(b.inLine) < inLine && b.heldBack.Len() > 0 {
+		next := b.heldBack.Front()
+		for inLine != unlimited && next.Next() != nil && next.Value.(*Waiter).isLate(now) {
+			next = next.Next()
+		}
+		w := b.heldBack.Remove(next).(*Waiter)
+		bs.members[w], b.inLine[w] = nil, struct{}{}
+		bs.letGo = append(bs.letGo, w)
+	}
+}
+
+// letAllGo is for an outage, of which each caller must learn for itself.
+func (bs *backlogs) letAllGo(w *Waiter, now time.Time) {
+	if b := bs.of(w); b != nil {
+		bs.fill(b, unlimited, now)
+	}
+}
+
+func (bs *backlogs) refused(w *Waiter) {
+	if !bs.has(w) {
+		bs.join(w, false)
+	}
+	if w.want.spread() {
+		bs.moving = bs.moving || w.blocked
+		if bs.refusals++; bs.refusals > mostRefusals && bs.spread.limit == unlimited {
+			bs.spread.limit = spreadInLine
+		}
+	}
+}
+
+func (bs *backlogs) granted(w *Waiter) { bs.moving = bs.moving || w.want.spread() && bs.has(w) }
+
+// review comes with each heartbeat. Batches that are still in line may be stuck, so they no longer
+// count. If all are, they cost nothing, and nobody need be held back.
+func (bs *backlogs) review(now time.Time) {
+	b := &bs.spread
+	switch {
+	case !bs.moving:
+		b.limit = unlimited
+	case bs.refusals > mostRefusals:
+		b.limit = max(b.limit/2, spreadInLine)
+	case b.heldBack.Len() == 0:
+		b.limit = unlimited
+	default:
+		b.limit += b.limit / 2
+	}
+	bs.refusals, bs.moving = 0, false
+	clear(b.inLine)
+	bs.fill(b, b.limit, now)
 }

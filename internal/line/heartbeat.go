@@ -18,6 +18,7 @@ const (
 
 // Heartbeats returns one for each slot that needs it. Report their results with [Room.Answered].
 func (r *Room) Heartbeats(now time.Time) (beats []store.Heartbeat) {
+	r.backlogs.review(now)
 	for _, s := range r.bySlot {
 		// Brief waits could keep a presence alive between heartbeats, with all that is left over in it.
 		if s.prolonged || s.anyoneStands() {
@@ -76,7 +77,7 @@ func setOf(keys []string) map[string]bool {
 
 // Covered reports whether the heartbeat asks on w's behalf, so that it need send nothing in this turn.
 func (r *Room) Covered(w *Waiter, now time.Time, counted bool) bool {
-	return w.heldBack != nil || r.covers(w, now) && (!counted || !w.hasOtherCandidates())
+	return r.backlogs.holdsBack(w) || r.covers(w, now) && (!counted || !w.hasOtherCandidates())
 }
 
 func (r *Room) covers(w *Waiter, now time.Time) bool {

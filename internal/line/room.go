@@ -10,14 +10,15 @@ import (
 // [Room.Changed] lists the other waiters that it concerned.
 type Room struct {
 	roster
-	epoch time.Time
-	lag   time.Duration // how long a refusal has lately taken
-	deaf  bool          // the server sends no notices
+	backlogs backlogs
+	epoch    time.Time
+	lag      time.Duration // how long a refusal has lately taken
+	deaf     bool          // the server sends no notices
 }
 
 // NewRoom returns a Room with no waiters.
 func NewRoom(now time.Time) *Room {
-	return &Room{epoch: now, roster: roster{byToken: map[string]*Waiter{}, bySlot: map[int]*slot{}, backlogs: map[uint64]*backlog{}}}
+	return &Room{epoch: now, roster: roster{byToken: map[string]*Waiter{}, bySlot: map[int]*slot{}}, backlogs: newBacklogs()}
 }
 
 // Enter comes before a caller's first take, since a notice can overtake the refusal.
@@ -34,13 +35,8 @@ func (r *Room) Enter(want Want, now time.Time) *Waiter {
 // Next begins one of w's turns.
 func (r *Room) Next(w *Waiter, now time.Time, turn Turn) Step {
 	w.turn = turn
-	if !w.blocked && r.holdBack(w) {
-		w.blocked = true
-		r.waiting++
-		return Stay{w.holders}
-	}
-	if !w.blocked || w.heldBack != nil {
-		return w.take(now)
+	if !w.blocked {
+		return r.firstTurn(w, now)
 	}
 	covered, notice := r.covers(w, now), w.notice
 	w.notice, w.urged = store.Notice{}, false
@@ -54,6 +50,22 @@ func (r *Room) Next(w *Waiter, now time.Time, turn Turn) Step {
 	}
 	// Asking about one key is cheap. A large batch would have to be sent whole, and then rolled back.
 	return r.checkIn(w, now)
+}
+
+// firstTurn is any before a caller's first refusal.
+func (r *Room) firstTurn(w *Waiter, now time.Time) Step {
+	if holders := r.backlogs.admit(w); holders != nil {
+		w.holders = holders
+		return Stay{holders}
+	}
+	wasHeldBack := w.urged && w.holders != nil
+	w.urged = false
+	if wasHeldBack && w.want.Any && !w.hasOtherCandidates() { // the check-in sees all that a take would
+		w.blocked = true
+		r.waiting++
+		return r.checkIn(w, now)
+	}
+	return w.take(now)
 }
 
 func (r *Room) checkIn(w *Waiter, now time.Time) CheckIn {
@@ -100,8 +112,8 @@ func (r *Room) Refused(w *Waiter, now time.Time, holders []store.Holder, standin
 	r.lag += (now.Sub(w.asked) - r.lag) / 8
 	if !w.blocked {
 		r.waiting++
-		r.joinBacklog(w)
 	}
+	r.backlogs.refused(w)
 	w.keptOut(now, holders, standing)
 	switch {
 	case w.service == store.WakeForAny:
@@ -118,7 +130,7 @@ func (r *Room) Refused(w *Waiter, now time.Time, holders []store.Holder, standin
 // Failed takes in a turn that ended in an error.
 func (r *Room) Failed(w *Waiter, now time.Time) {
 	w.checkInAt, w.quiet = now.Add(checkInEvery), false
-	r.letAllIn(w)
+	r.backlogs.letAllGo(w, now)
 }
 
 // RolledBack says that a [Take] is being released. That may arrive at any time, so
@@ -161,10 +173,12 @@ func (r *Room) Urge(w *Waiter) { r.urge(w) }
 // Due returns when w's next turn comes, at the latest at limit. The zero time means now.
 func (r *Room) Due(w *Waiter, limit time.Time) time.Time {
 	switch {
-	case !w.blocked || w.heldBack != nil:
+	case r.backlogs.holdsBack(w):
 		return limit
-	case w.urged:
+	case w.urged && (w.blocked || r.backlogs.has(w)):
 		return time.Time{}
+	case !w.blocked:
+		return limit
 	}
 	due := w.checkInAt
 	if until := r.coveredUntil(w); until.After(due) {
@@ -178,6 +192,10 @@ func (r *Room) Due(w *Waiter, limit time.Time) time.Time {
 
 // Changed returns the waiters for whom [Room.Due] may have changed since it was last called.
 func (r *Room) Changed() []*Waiter {
+	for _, w := range r.backlogs.letGo {
+		r.urge(w)
+	}
+	r.backlogs.letGo = nil
 	changed := r.changed
 	r.changed = nil
 	return changed
@@ -191,6 +209,7 @@ func (r *Room) GaveUp(w *Waiter, now time.Time) Exit {
 
 // Granted ends the wait of a caller that has its keys. Call [Room.Released] when the lease is over.
 func (r *Room) Granted(w *Waiter, now time.Time) Exit {
+	r.backlogs.granted(w)
 	if !w.service.Hands() {
 		return r.GaveUp(w, now) // its lease has another token than its entries
 	}
@@ -207,7 +226,7 @@ func (r *Room) Released(token string) { delete(r.byToken, token) }
 func (r *Room) remove(w *Waiter, now time.Time) {
 	delete(r.byToken, w.value.Token())
 	r.listen(w, nil)
-	r.leaveBacklog(w, now)
+	r.backlogs.leave(w, now)
 	if w.blocked {
 		r.waiting--
 	}

@@ -1,7 +1,6 @@
 package line
 
 import (
-	"container/list"
 	"time"
 
 	"github.com/leasehold/leasehold/internal/store"
@@ -9,11 +8,10 @@ import (
 
 // A roster finds waiters: by token, and by the slots that they listen to.
 type roster struct {
-	byToken  map[string]*Waiter // nil once the token is a lease's, whose notice may yet come
-	bySlot   map[int]*slot
-	backlogs map[uint64]*backlog // by likeness
-	waiting  int                 // how many have been refused, and not left
-	changed  []*Waiter           // whose next turn may have moved
+	byToken map[string]*Waiter // nil once the token is a lease's, whose notice may yet come
+	bySlot  map[int]*slot
+	waiting int       // how many have been refused, and not left
+	changed []*Waiter // whose next turn may have moved
 }
 
 // A slot is the waiters that one heartbeat keeps alive.
@@ -25,14 +23,6 @@ type slot struct {
 	part      store.Part     // of the latest check-in
 	presence  store.Presence // that it found
 	prolonged bool           // since the last heartbeat, a check-in has renewed a presence that was already there
-}
-
-// A backlog is a Room's callers that will take any of the same keys. Standing in so many lines
-// is costly, and only the oldest can be next. So a few stand there, and the rest send nothing.
-type backlog struct {
-	inLine   int
-	heldBack list.List      // of *Waiter, oldest first
-	holders  []store.Holder // at the latest refusal
 }
 
 // urge makes w ask at once.

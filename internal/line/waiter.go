@@ -1,7 +1,6 @@
 package line
 
 import (
-	"container/list"
 	"slices"
 	"time"
 
@@ -41,10 +40,9 @@ type Waiter struct {
 	doubtUntil time.Time // when that refusal came, if the waiter was in line before it
 	woken      bool      // a notice prompted this turn
 
-	notice   store.Notice  // since its last turn
-	heldBack *list.Element // in its backlog, if it is
-	urged    bool          // it should ask at once
-	slots    []store.Part  // where the Room has it listening
+	notice store.Notice // since its last turn
+	urged  bool         // it should ask at once
+	slots  []store.Part // where the Room has it listening
 }
 
 // Recount is for a caller that will take any key, and finds its duplicates only as it goes.
@@ -52,7 +50,7 @@ func (w *Waiter) Recount(keys int) { w.want.KeyCount = keys }
 
 // ListensTo returns the parts whose slots must be subscribed to before the waiter sleeps.
 func (w *Waiter) ListensTo() []store.Part {
-	if !w.blocked || w.heldBack != nil {
+	if !w.blocked {
 		return nil
 	}
 	return w.noticesFrom()

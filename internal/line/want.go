@@ -45,6 +45,12 @@ func (w *Want) service() store.Service {
 	return store.WakeForAll
 }
 
+// spread reports whether it is a small batch that only several slots keep from being handed its keys.
+// One inside a lease is not counted, since it may have to pass others.
+func (w *Want) spread() bool {
+	return !w.Any && !w.Nested && len(w.Parts) > 1 && w.KeyCount <= handedUpTo
+}
+
 // SweepLife is how long something written for every key of a batch must last
 // to outlive the writing.
 func SweepLife(keyCount int) time.Duration {
