@@ -61,7 +61,7 @@ func (bs *backlogs) of(w *Waiter) *backlog {
 	return bs.alike[w.want.Likeness]
 }
 
-// admit comes before a caller's first take. It returns who is in the way of one that is held back.
+// admit comes before a caller's first take, and again with its refusal. It returns who is in the way of one that is held back.
 func (bs *backlogs) admit(w *Waiter) []store.Holder {
 	b := bs.of(w)
 	if b == nil || b.limit == unlimited || bs.has(w) {

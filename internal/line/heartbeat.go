@@ -22,7 +22,7 @@ func (r *Room) Heartbeats(now time.Time) (beats []store.Heartbeat) {
 	for _, s := range r.bySlot {
 		// Brief waits could keep a presence alive between heartbeats, with all that is left over in it.
 		if s.prolonged || s.anyoneStands() {
-			beats = append(beats, store.Heartbeat{Part: s.part.Only(0), Stamp: now.Sub(r.epoch), Gone: s.gone})
+			beats = append(beats, store.Heartbeat{Part: s.part, Stamp: now.Sub(r.epoch), Gone: s.gone})
 		}
 		s.gone, s.prolonged = nil, false
 	}

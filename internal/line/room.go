@@ -45,7 +45,7 @@ func (r *Room) Next(w *Waiter, now time.Time, turn Turn) Step {
 	if start, accepted := w.accept(now, notice); accepted {
 		return start
 	}
-	if w.service.Hands() || w.want.Any && w.quiet && (w.woken || covered) {
+	if w.service.Hands() || w.want.Any && w.entries != nil && (w.woken || covered) {
 		return w.take(now)
 	}
 	// Asking about one key is cheap. A large batch would have to be sent whole, and then rolled back.
@@ -110,10 +110,14 @@ func (r *Room) Refused(w *Waiter, now time.Time, holders []store.Holder, standin
 		w.doubtUntil = now
 	}
 	r.lag += (now.Sub(w.asked) - r.lag) / 8
+	heldBack := !w.blocked && r.backlogs.admit(w) != nil // the line has filled since it asked
+	r.backlogs.refused(w)
+	if heldBack {
+		return
+	}
 	if !w.blocked {
 		r.waiting++
 	}
-	r.backlogs.refused(w)
 	w.keptOut(now, holders, standing)
 	switch {
 	case w.service == store.WakeForAny:

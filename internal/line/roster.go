@@ -20,8 +20,8 @@ type slot struct {
 	failing bool                       // its heartbeat does, so each checks in for itself
 	gone    []string                   // tokens that the last heartbeat named, and that wait no more
 
-	part      store.Part     // of the latest check-in
-	presence  store.Presence // that it found
+	part      store.Part     // any one key of the slot
+	presence  store.Presence // that the latest check-in found
 	prolonged bool           // since the last heartbeat, a check-in has renewed a presence that was already there
 }
 
@@ -53,8 +53,11 @@ func (r *roster) notePresence(w *Waiter, part store.Part, presence store.Presenc
 	}
 	if _, listens := s.waiters[w]; listens {
 		s.waiters[w] = presence
-		s.prolonged = s.prolonged || presence == s.presence
-		s.part, s.presence = part, presence
+		if presence == s.presence {
+			s.prolonged = true
+		} else {
+			s.part, s.presence = store.Part{Keys: []string{part.Keys[0]}, Slot: part.Slot}, presence
+		}
 	}
 }
 

@@ -119,13 +119,18 @@ func (w *Waiter) declare(now time.Time) store.Place {
 }
 
 // take is also the check-in of a waiter that can be handed its keys. Any other
-// takes under a token of its own, and gives only its rank.
+// takes under a token of its own, and joins no line.
 func (w *Waiter) take(now time.Time) Take {
 	w.asked = now
 	if w.service.Hands() {
 		return Take{Value: w.value, Place: w.stand(now), InLine: w.entries != nil}
 	}
-	return Take{Value: w.want.NewValue(), Place: store.Place{Ticket: w.ticket, Jump: w.turn.Jump}}
+	place := store.Place{Ticket: w.ticket, Jump: w.turn.Jump}
+	if w.want.Any && w.entries != nil {
+		place = w.declare(now)
+		place.StandsAs = w.value
+	}
+	return Take{Value: w.want.NewValue(), Place: place}
 }
 
 // accept reports whether a notice alone lets the work start. The keys' life counts

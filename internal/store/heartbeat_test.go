@@ -199,3 +199,28 @@ func TestReleaseMovesOnlyAFewBatchesAndTheNextReserves(t *testing.T) {
 		r.wantHeld("a", single, 0)
 	})
 }
+
+func TestKeysThatComeFreeTogetherGoToSeveralThatWillTakeAnyWithNoFurtherRoundTrip(t *testing.T) {
+	withScripts(t, func(r *rig) {
+		releases := []func(){r.hold("a"), r.hold("b")}
+		var places []Place
+		for range 3 {
+			checkIn := CheckInRequest{Value: NewValue("test"), Place: Place{Service: WakeForAny, KeyCount: 2}, Life: PresenceLife}
+			place := checkIn.Place
+			place.Ticket = r.store.CheckIn(r.Context(), noLimit, checkIn, r.parts("ab"))[0].Standing.Ticket
+			place.StandsAs = checkIn.Value
+			places = append(places, place)
+		}
+		for _, release := range releases {
+			release()
+		}
+		woken := []string{places[0].StandsAs.Token(), places[1].StandsAs.Token()}
+		r.wantList("woken", r.beat(0).Noticed, slices.Sorted(slices.Values(woken))...)
+		takeOne := func(place Place) []string {
+			return r.store.TakeSome(r.Context(), noLimit, TakeSomeRequest{Claim: newTake().Claim, Place: place, Limit: 1}, r.parts("ab"))[0].Taken
+		}
+		r.wantList("the second, before its turn", takeOne(places[1]))
+		r.wantList("the first", takeOne(places[0]), "a")
+		r.wantList("the second", takeOne(places[1]), "b")
+	})
+}

@@ -47,6 +47,7 @@ type Place struct {
 	LateAfter time.Duration // if set: this long after its ticket, it is about to give up
 	Ticket    Ticket
 	Stamp     time.Duration // the client's clock as it sends this
+	StandsAs  Value         // TakeSome: what its entries have in place of the request's value
 
 	Moves int  // HandBatch: how many more times it may be overtaken; at 0 it stands in every key's line
 	Rest  bool // HandBatch: go back to one line, with one move left
@@ -64,7 +65,7 @@ type Standing struct {
 }
 
 // arg writes "<ticket> <stamp> <moves><flags> <start of entry>" for lua/place.lua.
-// The start of an entry is "<service><client><late after> <key count> <ms>".
+// The start of an entry is "<service><client><late after> <key count> <ms>". With the flag e, the entry is whole.
 func (p Place) arg(client string) any {
 	if p == (Place{}) {
 		return ""
@@ -79,6 +80,9 @@ func (p Place) arg(client string) any {
 	if p.Jump {
 		text = append(text, 'j')
 	}
+	if p.StandsAs != "" {
+		text = append(text, 'e')
+	}
 	text = append(text, ' ')
 	if p.Service != 0 {
 		text = append(text, byte(p.Service))
@@ -89,6 +93,9 @@ func (p Place) arg(client string) any {
 		text = append(text, ' ')
 		text = appendNumber(text, int64(p.KeyCount))
 		text = strconv.AppendInt(text, millis(p.TTL), 10)
+	}
+	if p.StandsAs != "" {
+		text = append(append(text, ' '), p.StandsAs...)
 	}
 	return string(text)
 }

@@ -19,6 +19,7 @@ type load struct {
 	name        string
 	keys, batch int // a batch of 0 is DoSome, for any one key
 	permits     int
+	spread      bool // its keys are in several slots
 	hold        time.Duration
 	rates       []float64 // arrivals a second, from near capacity to far beyond
 }
@@ -31,7 +32,8 @@ func loads() []load {
 	return []load{
 		permits,
 		{name: "batches", keys: 50, batch: 5, permits: 1, hold: 10 * time.Millisecond, rates: []float64{300, 1500}},
-		{name: "some", keys: 8, permits: 1, hold: 20 * time.Millisecond, rates: []float64{300, 1000}},
+		{name: "spread", keys: 50, batch: 5, permits: 1, hold: 10 * time.Millisecond, rates: []float64{75, 500}, spread: true},
+		{name: "some", keys: 8, permits: 1, hold: 20 * time.Millisecond, rates: []float64{200, 300, 1000}},
 	}
 }
 
@@ -122,7 +124,11 @@ func (l load) offer(t *testing.T, clients []*lease.Client, rate float64, bystand
 func TestOverloadKeepsFourFifthsOfThePeak(t *testing.T) {
 	for _, l := range loads() {
 		t.Run(l.name, func(t *testing.T) {
-			testredis.EachOf(t, []testredis.Kind{testredis.Virtual}, func(t *testing.T, s *testredis.Server) {
+			kind := testredis.Virtual
+			if l.spread {
+				kind = testredis.VirtualCluster
+			}
+			testredis.EachOf(t, []testredis.Kind{kind}, func(t *testing.T, s *testredis.Server) {
 				var clients []*lease.Client
 				for range 2 {
 					c, link := steps.ProxiedClient(t, s)
@@ -143,7 +149,11 @@ func TestOverloadKeepsFourFifthsOfThePeak(t *testing.T) {
 func TestOverloadLosesNoLeaseAndPassesNoLimit(t *testing.T) {
 	for _, l := range loads() {
 		t.Run(l.name, func(t *testing.T) {
-			s := newServer(t)
+			start := newServer
+			if l.spread {
+				start = newCluster
+			}
+			s := start(t)
 			l.offer(t, s.clients(2), l.rates[len(l.rates)-1], 5*time.Second)
 			testredis.Eventually(t, patience, "every key is free", func() bool { return len(steps.Locks(t, s.server)) == 0 })
 		})

@@ -5,7 +5,7 @@
 -- client's presence has its record.
 
 -- The services, as place.go describes them.
-local HAND_KEY, HAND_BATCH, WAKE_FOR_ALL = 'k', 'b', 'w'
+local HAND_KEY, HAND_BATCH, WAKE_FOR_ALL, WAKE_FOR_ANY = 'k', 'b', 'w', 'a'
 
 -- How many moves a batch has at first, as place.go says.
 local ALL_MOVES = '8'

@@ -34,6 +34,11 @@ local function openNotices()
     marksFor = {}
   end
 
+  -- Reports whether an earlier run has sent entry a notice, on which it has yet to act.
+  function notices.outstanding(entry)
+    return call('ZSCORE', presences.nameOf(lines.clientOf(entry)), '!' .. lines.tokenOf(entry))
+  end
+
   function notices.wake(entry)
     notices.send(entry, lines.tokenOf(entry))
   end

@@ -22,7 +22,7 @@ local function openPlaces()
       place.ticket = tonumber(ticket)
     end
     if start ~= '' then
-      place.service, place.entry = lines.serviceOf(start), start .. ' ' .. value
+      place.service, place.entry = lines.serviceOf(start), string.find(flags, 'e') and start or start .. ' ' .. value
     end
     return place
   end

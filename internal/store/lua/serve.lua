@@ -118,7 +118,7 @@ local function openServing()
   end
 
   -- Gives key, which may still be held, to as many at the head of its line as fit.
-  -- With quietly, those who can only be woken are left to check in.
+  -- With quietly, those who can only be woken are left to check in. Returns the one that it only woke.
   function serving.key(key, held, quietly)
     local batches = 0
     repeat
@@ -148,9 +148,22 @@ local function openServing()
         end
         if entry and lines.recordOf(entry) then
           notices.wake(entry)
+          return entry
         end
       end
     until not nextHasTurn
+  end
+
+  -- Those that will take any key stand in the same order in every line. One that is on its way to
+  -- another key may not need this one. So wake the first that is not, to come just after them.
+  local function wakeSuccessor(key)
+    for _, entry in ipairs(call('ZRANGE', lines.nameOf(key), '1', '15')) do
+      if lines.serviceOf(entry) ~= WAKE_FOR_ANY then
+        return
+      elseif not notices.outstanding(entry) and lines.recordOf(entry) then
+        return notices.wake(entry)
+      end
+    end
   end
 
   -- Serves the lines of KEYS[first..last]. With a gap, it leaves a free key for that
@@ -163,7 +176,10 @@ local function openServing()
         call('SET', lines.gapOf(key), '', 'PX', gapMs)
         call('ZADD', lines.nameOf(key), '0', GAP)
       end
-      serving.key(key, held)
+      local woken = serving.key(key, held)
+      if woken and lines.serviceOf(woken) == WAKE_FOR_ANY and notices.outstanding(woken) then
+        wakeSuccessor(key)
+      end
     end
   end
 

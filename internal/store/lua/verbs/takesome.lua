@@ -7,8 +7,7 @@
 local MOST_HOLDERS = 4
 
 -- Returns the positions taken, and the first reservation that it met.
-local function takeAvailable(first, last, value, ms, limit, placeText)
-  local place = contested(first, last) and openPlaces().read(placeText, value)
+local function takeAvailable(first, last, value, ms, limit, place)
   local taken, firstReserved = {}, nil
   for from = first, last, STRIDE do
     -- Other workers hold long runs of candidates, and one call can skip a run.
@@ -35,13 +34,26 @@ local function takeAvailable(first, last, value, ms, limit, placeText)
   return taken, firstReserved
 end
 
+-- A caller that has its keys leaves its lines a round trip later. Keys that it had no need of must not wait for that.
+local function makeWay(first, last, place)
+  for _, i in ipairs(lines.among(KEYS, first, last)) do
+    if not blocked(KEYS, i, i, place.value) and lines.exit(KEYS[i], place.entry) then
+      openServing().key(KEYS[i], call('EXISTS', KEYS[i]) > 0)
+    end
+  end
+end
+
 local function takeSome(first, last, value, ms, limit, placeText)
   if not mayGrant() then
     return UNVERIFIED
   end
   limit = tonumber(limit)
-  local taken, reserved = takeAvailable(first, last, value, ms, limit, placeText)
+  local place = contested(first, last) and openPlaces().read(placeText, value)
+  local taken, reserved = takeAvailable(first, last, value, ms, limit, place)
   if taken[1] then
+    if limit > 0 and place and place.entry then
+      pcall(makeWay, first, last, place) -- the keys are taken, whatever befalls this
+    end
     return {(ALONE or limit == 0) and 0 or drawFence(), taken, {}}
   end
   local found = holders(first, last, MOST_HOLDERS, value)
