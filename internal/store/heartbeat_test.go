@@ -17,12 +17,6 @@ func (r *rig) beat(stamp time.Duration, gone ...string) HeartbeatResult {
 	return result
 }
 
-func (r *rig) do(args ...string) {
-	r.Helper()
-	_, err := r.server.Do(args...)
-	r.must(err)
-}
-
 func (r *rig) wantList(what string, got []string, want ...string) {
 	r.Helper()
 	if !slices.Equal(got, want) {
