@@ -268,7 +268,7 @@ func unannouncedTurns(w *world) {
 		if w.dice.chance(0.3) {
 			w.spawn(0, func(dice) { w.command("SET", prefix+key[0], "outsider", "NX", "PX", strconv.FormatInt(hold.Milliseconds(), 10)) })
 		} else {
-			w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: key, hold: hold}) })
+			w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: key, ttl: 30 * time.Second, hold: hold}) })
 		}
 		for range 2 {
 			w.spawn(w.dice.duration(200*ms, 900*ms), func(r dice) {
@@ -282,7 +282,7 @@ func unannouncedTurns(w *world) {
 func vanishedLines(w *world) {
 	const hold = 4 * time.Second
 	keys, seats := w.keys(w.dice.between(12, 20)), w.addSeats(2)
-	w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: keys, hold: hold}) })
+	w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: keys, ttl: 30 * time.Second, hold: hold}) })
 	for i := range keys {
 		w.spawn(w.dice.duration(200*ms, 900*ms), func(dice) {
 			seats[1].call(request{verb: do, keys: keys[i : i+1], due: hold + checkInEvery})
@@ -310,7 +310,7 @@ func deadWaiters(w *world) {
 		}
 		w.spawn(hold-w.dice.duration(0, 600*ms), func(dice) { s.kill() })
 	}
-	for range 4 {
+	for range pick(w.dice, 4, 16) { // the more, the less often each checks in
 		w.spawn(w.dice.duration(200*ms, hold), func(r dice) { pick(r, living...).call(request{verb: do, keys: keys[:1], hold: 5 * ms}) })
 	}
 }

@@ -97,7 +97,7 @@ var variants = []variant{
 
 	// The heartbeat's rules.
 	{
-		name: "a heartbeat lets its lines run out", scenarios: "quiet", rule: "waiting is cheap", seed: 0,
+		name: "a heartbeat lets its lines run out", scenarios: "line", rule: "arrival order", seed: 0,
 		file: lua + "verbs/heartbeat.lua", old: "lines.nameOf(key), PRESENCE_LIFE)", new: "lines.nameOf(key), '1')",
 	},
 	{
@@ -117,7 +117,7 @@ var variants = []variant{
 		file: lua + "presence.lua", old: "mark = '.' .. digits(now())", new: "mark = '.1'",
 	},
 	{
-		name: "a heartbeat's stamp runs ahead", scenarios: "quiet,unannounced", rule: "every lease starts with its whole TTL", seed: 0,
+		name: "a heartbeat's stamp runs ahead", scenarios: "late", rule: "the holder hears first", seed: 0,
 		file: lua + "verbs/heartbeat.lua", old: "presences.renew(client, stamp)", new: "presences.renew(client, digits(stamp + 1e10))",
 	},
 
