@@ -80,11 +80,14 @@ func TestCrowdOfWaitersSendsNoTakesAndOutlastsASlowLink(t *testing.T) {
 		l := Hold(t, NewClient(t, s), keys)
 		c, link := listeningClient(t, s)
 		results := waitForEach(t, s, c, keys)
-		takes := link.Count(Verb("take"))
-		link.Delay(oneWay, oneWay)
-		time.Sleep(10 * time.Second)
-		if sent := takes(); sent > 0 {
-			t.Errorf("they sent %d takes", sent)
+		for _, delay := range []time.Duration{0, oneWay} {
+			link.Delay(delay, delay)
+			time.Sleep(25 * delay) // the presence may lapse while more connections open
+			takes := link.Count(Verb("take"))
+			time.Sleep(5 * time.Second)
+			if sent := takes(); sent > 0 {
+				t.Errorf("%v away, they sent %d takes", delay, sent)
+			}
 		}
 		Must(t, l.Release())
 		wantAllServed(t, results, 10*oneWay)
