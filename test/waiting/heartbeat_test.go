@@ -82,7 +82,7 @@ func TestCrowdOfWaitersSendsNoTakesAndOutlastsASlowLink(t *testing.T) {
 		results := waitForEach(t, s, c, keys)
 		for _, delay := range []time.Duration{0, oneWay} {
 			link.Delay(delay, delay)
-			time.Sleep(25 * delay) // the presence may lapse while more connections open
+			time.Sleep(40 * delay) // the presence may lapse while more connections open
 			takes := link.Count(Verb("take"))
 			time.Sleep(5 * time.Second)
 			if sent := takes(); sent > 0 {

@@ -32,9 +32,9 @@ func TestLateNoticeDoesNotCutAMinimumHoldShort(t *testing.T) {
 		link.Heal()
 
 		var noticed atomic.Bool
-		releases := Verb("release", "retire")
+		// A script that is sent whole may reach the proxy apart from its arguments, so only those are matched.
 		ownRelease := func(request []byte) bool {
-			return !noticed.Load() && releases(request) && faultproxy.Contains("nightly job")(request)
+			return !noticed.Load() && faultproxy.Contains("nightly job")(request)
 		}
 		var leases []*lease.Lease
 		for _, result := range results {
