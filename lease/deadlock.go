@@ -136,7 +136,7 @@ func (s *searcher) keepSearching(ctx context.Context, changed <-chan struct{}) {
 		waits := s.dueWaits()
 		findings, err := s.search(ctx, waits, last)
 		if err != nil {
-			pause = renewEvery
+			last, pause = deadlock.Findings{}, renewEvery // a ring that has ended may have had a key that is out of reach
 			continue
 		}
 		last, pause = findings, recheckEvery

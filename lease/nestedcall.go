@@ -47,7 +47,7 @@ func (c *nestedCall) refused(holders []store.Holder) (w nestedWait, isNew bool) 
 		for _, h := range c.holders {
 			keys = append(keys, h.Key)
 		}
-		keys = slices.Compact(keys)
+		keys = slices.Compact(slices.Sorted(slices.Values(keys)))
 	}
 	if slices.Equal(keys, c.named) {
 		return w, false

@@ -42,7 +42,7 @@ func wasRefused(err error) bool {
 func (a *attempt) takeInOrder(ctx context.Context) error {
 	var holders []store.Holder
 	size := firstWindow + min(a.request.limit, store.PartKeys)
-	for from := 0; a.lacks() > 0; size *= 2 {
+	for from := 0; a.lacks() > 0 && !a.mustMakeDo(); size *= 2 {
 		size = min(size, store.PartKeys)
 		to := a.request.reach(from + size)
 		if to == from {
@@ -61,6 +61,9 @@ func (a *attempt) takeInOrder(ctx context.Context) error {
 	a.parts = a.request.core.server.Split(a.keys)
 	return a.complete(ctx)
 }
+
+// mustMakeDo reports whether the search for more keys would use up the TTL of those that it has.
+func (a *attempt) mustMakeDo() bool { return len(a.keys) > 0 && passed(a.sent.Add(a.request.ttl/3)) }
 
 // poll returns nil if one of the caller's lines, or a candidate whose turn has come, has room.
 // It takes nothing, since earlier candidates may be free too.

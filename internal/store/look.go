@@ -9,7 +9,7 @@ import (
 
 var lookScript = newScript("look", reading)
 
-// A LookRequest with a Value asks only for the holders who keep it out.
+// A LookRequest with a Value asks only for the holders who keep it out, and gets only a few of each key.
 type LookRequest struct{ Value Value }
 
 // A LookResult has the holders in the order of the part's keys.

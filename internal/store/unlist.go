@@ -15,5 +15,11 @@ func (c call) unlist(value Value, p Part) {
 		lock := l.prefix + key
 		tasks[i] = newTask(unlistScript, l.gatePart(l.slotOf(lock), ledger), lock, value.Token())
 	}
-	c.runAlone(tasks)
+	var crowds []transport.Task
+	for i, o := range c.runAlone(tasks) {
+		if o.Reply == int64(1) { // reading a crowd gives it a TTL, which the ledger now never will
+			crowds = append(crowds, newTask(readCrowdScript, l.crowdPart(p.Keys[i])))
+		}
+	}
+	c.runAlone(crowds)
 }

@@ -139,11 +139,20 @@ local function openCrowds()
     return {token = CROWD, limit = 1, expiry = last - crowd.offset, about = table.concat(words, ' ')}
   end
 
+  -- The least ACL has no PERSIST.
+  local function dropTTL(crowd)
+    local members = between(crowd, '[0', '+', '-1')
+    call('DEL', crowd.set)
+    apply('ZADD', crowd, members, '0')
+  end
+
   -- Where keys with a TTL may be evicted the set has none, until the ledger drops its key.
   function crowds.saveJoiners(crowd, ms)
     apply('ZADD', crowd, crowd.joined, '0')
-    if not ledger or call('PTTL', crowd.set) >= 0 then
+    if not ledger then
       call('PEXPIRE', crowd.set, ms)
+    elseif call('PTTL', crowd.set) >= 0 then -- it is older than the ledger, or was about to be folded
+      dropTTL(crowd)
     end
   end
 

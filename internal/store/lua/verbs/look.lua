@@ -1,9 +1,10 @@
 -- Needs: tasks fence ledger stamp members crowds shares holders
 --
--- The reply lists the holders that keep value out, which an empty value makes all of them.
+-- The reply lists the holders that keep value out, and of those who share a key only a few.
+-- For an empty value it lists them all.
 
 local function look(first, last, value)
-  return holders(first, last, nil, value)
+  return holders(first, last, value ~= '' and math.huge or nil, value)
 end
 
 runTasks(look, 1)
