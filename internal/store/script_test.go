@@ -456,3 +456,16 @@ func TestBatchMayCheckInUnderATokenThatWaitedToBeWoken(t *testing.T) {
 		}
 	})
 }
+
+func TestLookWithAValueNamesOnlyAFewOfACrowd(t *testing.T) {
+	withScripts(t, func(r *rig) {
+		const crowd = 30
+		for range crowd {
+			r.take(TakeRequest{Claim: Claim{Value: NewValue("reader").Allowing(crowd), TTL: scriptTTL}}, "k")
+		}
+		seen := r.store.Look(r.Context(), noLimit, LookRequest{Value: NewValue("one more").Allowing(crowd)}, r.parts("k"))[0]
+		if few, all := len(seen.Holders), len(r.look("k")); few == 0 || few > crowd/3 || all != crowd {
+			r.Errorf("with a value it names %d, and without %d", few, all)
+		}
+	})
+}

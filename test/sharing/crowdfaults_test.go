@@ -82,6 +82,39 @@ func TestCrowdOutlivesEviction(t *testing.T) {
 	}
 }
 
+func TestCrowdThatIsOlderThanTheLedgerLosesItsTTL(t *testing.T) {
+	t.Parallel()
+	s := testredis.Real(t, "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru")
+	c, rdb := NewClient(t, s), s.Node.Admin()
+	held := gather(t, c, many, lease.Shared())
+	Must(t, rdb.Expire(t.Context(), crowdSet(t, s), time.Minute).Err())
+	held = append(held, Hold(t, c, Keys("k"), lease.Shared()))
+	if left := rdb.PTTL(t.Context(), crowdSet(t, s)).Val(); left != -1 {
+		t.Errorf("the set has the TTL %v, and so can be evicted", left)
+	}
+	wantCount(t, c, many+1)
+	wantListed(t, c, held)
+	releaseAll(t, held)
+	wantNothingLeft(t, s)
+}
+
+func TestCrowdWhoseKeyGoesWhileItsSlotMovesGetsATTL(t *testing.T) {
+	t.Parallel()
+	s, cluster := testredis.NewCluster(t, 0)
+	for _, n := range cluster.Nodes() {
+		Must(t, n.Admin().ConfigSet(t.Context(), "maxmemory", "1gb").Err())
+		Must(t, n.Admin().ConfigSet(t.Context(), "maxmemory-policy", "volatile-lru").Err())
+	}
+	held, from := gather(t, NewClient(t, s), many, lease.Shared()), cluster.PrimaryOf(Prefix+"k")
+	set, to := crowdSet(t, s), slices.DeleteFunc(cluster.Primaries(), func(n *redisserver.Node) bool { return n == from })[0]
+	Must(t, from.Admin().Del(t.Context(), Prefix+"k").Err())
+	Must(t, cluster.BeginMove(cluster.SlotOf(Prefix+"k"), to))
+	WantErr(t, held[many-1].Release(), lease.ErrLost)
+	if left := from.Admin().PTTL(t.Context(), set).Val(); left <= 0 {
+		t.Errorf("the set has the TTL %v", left)
+	}
+}
+
 func TestCrowdIsReclaimedAfterARestart(t *testing.T) {
 	t.Parallel()
 	s := testredis.Real(t)

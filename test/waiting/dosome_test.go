@@ -306,3 +306,16 @@ func TestFortyWorkersShareFourCandidatesEvenly(t *testing.T) {
 		}
 	})
 }
+
+func TestDoSomeMakesDoBeforeALongSearchUsesUpItsTTL(t *testing.T) {
+	onOneVirtualServer(t, func(t *testing.T, s *Server) {
+		candidates := make([]string, 8000)
+		for i := range candidates {
+			candidates[i] = fmt.Sprint("row:", i)
+		}
+		Hold(t, NewClient(t, s), candidates[1:])
+		c, link := ProxiedClient(t, s, lease.WithTTL(time.Second))
+		link.Delay(50*time.Millisecond, 50*time.Millisecond)
+		wantSome(t, c, candidates, 10, candidates[0])
+	})
+}

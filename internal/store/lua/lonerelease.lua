@@ -3,7 +3,7 @@
 if #KEYS == 7 then
   local value, placeText, box, serial = ARGV[5], ARGV[7], ARGV[8], ARGV[9]
   local plain = placeText == '' and box ~= '0' and not string.find(value, '\n', 1, true)
-  if plain and redis.pcall('EXISTS', GATE, LEDGER) == 0 then
+  if plain and select(2, pcall(call, 'EXISTS', GATE .. ':' .. KEYS[7], LEDGER)) == 0 then
     local text = redis.pcall('GET', KEYS[7])
     if type(text) == 'string' and string.sub(text, 1, 37) == string.sub(value, 1, 37) then
       call('DEL', KEYS[7])
