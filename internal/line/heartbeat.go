@@ -14,6 +14,9 @@ const (
 
 	// longestCover bounds the wait of a caller whose entry the server has lost without a sign.
 	longestCover = 30 * time.Second
+
+	// coverStep shortens that from one caller to the next, by up to half, so that a crowd does not check in all at once.
+	coverStep = 10 * time.Millisecond
 )
 
 // Heartbeats returns one for each slot that needs it. Report their results with [Room.Answered].
@@ -91,7 +94,7 @@ func (r *Room) coveredUntil(w *Waiter) time.Time {
 	if !w.quiet || r.deaf || slices.ContainsFunc(w.slots, failing) {
 		return time.Time{}
 	}
-	until := w.checkedInAt.Add(min(time.Duration(r.waiting-1)*checkInEvery, longestCover))
+	until := w.checkedInAt.Add(min(time.Duration(r.waiting-1)*checkInEvery, longestCover-w.stagger))
 	if !w.askBy.IsZero() && w.askBy.Before(until) {
 		return w.askBy
 	}

@@ -62,10 +62,16 @@ func (r *Room) firstTurn(w *Waiter, now time.Time) Step {
 	w.urged = false
 	if wasHeldBack && w.want.Any && !w.hasOtherCandidates() { // the check-in sees all that a take would
 		w.blocked = true
-		r.waiting++
+		r.count(w)
 		return r.checkIn(w, now)
 	}
 	return w.take(now)
+}
+
+// count comes as a caller begins to wait.
+func (r *Room) count(w *Waiter) {
+	w.stagger = time.Duration(r.waiting) * coverStep % (longestCover / 2)
+	r.waiting++
 }
 
 func (r *Room) checkIn(w *Waiter, now time.Time) CheckIn {
@@ -116,7 +122,7 @@ func (r *Room) Refused(w *Waiter, now time.Time, holders []store.Holder, standin
 		return
 	}
 	if !w.blocked {
-		r.waiting++
+		r.count(w)
 	}
 	w.keptOut(now, holders, standing)
 	switch {

@@ -40,9 +40,10 @@ type Waiter struct {
 	doubtUntil time.Time // when that refusal came, if the waiter was in line before it
 	woken      bool      // a notice prompted this turn
 
-	notice store.Notice // since its last turn
-	urged  bool         // it should ask at once
-	slots  []store.Part // where the Room has it listening
+	notice  store.Notice  // since its last turn
+	stagger time.Duration // what it takes off longestCover
+	urged   bool          // it should ask at once
+	slots   []store.Part  // where the Room has it listening
 }
 
 // Recount is for a caller that will take any key, and finds its duplicates only as it goes.
