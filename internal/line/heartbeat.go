@@ -94,7 +94,9 @@ func (r *Room) coveredUntil(w *Waiter) time.Time {
 	if !w.quiet || r.deaf || slices.ContainsFunc(w.slots, failing) {
 		return time.Time{}
 	}
-	until := w.checkedInAt.Add(min(time.Duration(r.waiting-1)*checkInEvery, longestCover-w.stagger))
+	longest := longestCover - w.stagger
+	longest -= (w.checkedInAt.Sub(r.epoch) + longest) % time.Second // those that go together share a script, at a fraction of the cost
+	until := w.checkedInAt.Add(min(time.Duration(r.waiting-1)*checkInEvery, longest))
 	if !w.askBy.IsZero() && w.askBy.Before(until) {
 		return w.askBy
 	}

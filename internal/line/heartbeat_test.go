@@ -20,10 +20,10 @@ func TestCrowdThatCameAtOnceChecksInOverManySeconds(t *testing.T) {
 	}
 	bySecond := map[time.Duration]int{}
 	for _, w := range waiters {
-		bySecond[r.Due(w, now.Add(time.Hour)).Sub(now).Truncate(time.Second)]++
+		bySecond[r.Due(w, now.Add(time.Hour)).Sub(now)]++
 	}
 	for after, n := range bySecond {
-		if after < longestCover/2 || after > longestCover || n > crowd/10 {
+		if after%time.Second != 0 || after < longestCover/2 || after > longestCover || n > crowd/10 {
 			t.Errorf("%d check in after %v", n, after)
 		}
 	}
