@@ -266,7 +266,9 @@ func unannouncedTurns(w *world) {
 	for i := range keys {
 		key, hold := keys[i:i+1], w.dice.duration(time.Second, 6*time.Second)
 		if w.dice.chance(0.3) {
-			w.spawn(0, func(dice) { w.command("SET", prefix+key[0], "outsider", "NX", "PX", strconv.FormatInt(hold.Milliseconds(), 10)) })
+			w.spawn(0, func(dice) {
+				w.command("SET", prefix+key[0], "outsider", "NX", "PX", strconv.FormatInt(hold.Milliseconds(), 10))
+			})
 		} else {
 			w.spawn(0, func(dice) { seats[0].call(request{verb: do, keys: key, ttl: 30 * time.Second, hold: hold}) })
 		}
