@@ -110,11 +110,12 @@ func (r *request) chooseLines() []string {
 
 func (a *attempt) lacks() int { return a.request.limit - len(a.keys) }
 
-// takeFromWindow returns the holders that it met.
+// takeFromWindow returns the holders that it met. To earlier callers of DoSome it leaves
+// as many keys as it wants itself.
 func (a *attempt) takeFromWindow(ctx context.Context, window []string) ([]store.Holder, error) {
 	server := a.request.core.server
 	if parts := server.Split(window); len(parts) == 1 {
-		return a.takeAvailable(ctx, window, parts)
+		return a.takeAvailable(ctx, window, parts, a.request.limit)
 	}
 
 	// No one script sees every slot, so none can stop at the limit. Look first,
@@ -123,12 +124,17 @@ func (a *attempt) takeFromWindow(ctx context.Context, window []string) ([]store.
 	if err != nil {
 		return nil, err
 	}
-	for len(free) > 0 && a.lacks() > 0 {
+	for leave := a.request.limit; len(free) > 0 && a.lacks() > 0; {
 		wanted := free[:min(a.lacks(), len(free))]
 		free = free[len(wanted):]
-		met, err := a.takeAvailable(ctx, wanted, server.Split(wanted))
+		met, err := a.takeAvailable(ctx, wanted, server.Split(wanted), max(leave, 0))
 		if err != nil {
 			return nil, err
+		}
+		for _, h := range met {
+			if h.ReservedBy.TakesAny() {
+				leave--
+			}
 		}
 		holders = append(holders, met...)
 	}
@@ -145,7 +151,7 @@ func (a *attempt) findVacancy(ctx context.Context, window []string) (vacant bool
 		}
 		parts = server.Split(window)
 	}
-	request := store.TakeSomeRequest{Claim: a.request.claim(a.value), Place: a.place}
+	request := store.TakeSomeRequest{Claim: a.request.claim(a.value), Place: a.place, Leave: a.request.limit}
 	for _, r := range server.TakeSome(ctx, a.deadline(), request, parts) {
 		err = worse(err, r.Err)
 		vacant = vacant || r.Vacant
@@ -168,12 +174,12 @@ func (a *attempt) lookForFree(ctx context.Context, window []string) (free []stri
 }
 
 // takeAvailable adds to the grant, in the caller's order, the keys that it could take.
-func (a *attempt) takeAvailable(ctx context.Context, keys []string, parts []store.Part) (holders []store.Holder, err error) {
+func (a *attempt) takeAvailable(ctx context.Context, keys []string, parts []store.Part, leave int) (holders []store.Holder, err error) {
 	if err := a.tooLate(ctx); err != nil {
 		return nil, err
 	}
 	var taken []string
-	request := store.TakeSomeRequest{Claim: a.request.claim(a.value), Place: a.place, Limit: a.lacks()}
+	request := store.TakeSomeRequest{Claim: a.request.claim(a.value), Place: a.place, Limit: a.lacks(), Leave: leave}
 	for _, r := range a.request.core.server.TakeSome(ctx, a.deadline(), request, parts) {
 		a.record(r.Outcome, r.Fence, r.Holders)
 		err = worse(err, r.Err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/leasehold/leasehold/internal/lifetime"
 	"github.com/leasehold/leasehold/internal/line"
+	"github.com/leasehold/leasehold/internal/recovery"
 	"github.com/leasehold/leasehold/internal/store"
 )
 
@@ -25,7 +26,7 @@ type waiting struct {
 func newWaiting(ctx context.Context, r *request) *waiting {
 	m := &waiting{taking: newTaking(r), lobby: r.core.lobby}
 	want := line.Want{
-		Parts: m.parts, KeyCount: r.keyCount(), Any: r.limit > 0, TTL: r.ttl, Permits: r.permits, Replicas: r.replicas,
+		Parts: m.parts, KeyCount: r.keyCount(), Any: r.limit > 0, TTL: r.ttl, Replicas: r.replicas,
 		MinHold: r.minHold > 0, Nested: r.outer != nil, NewValue: r.newValue,
 	}
 	want.GivesUp, _ = ctx.Deadline()
@@ -56,9 +57,17 @@ func (r *request) likeness() uint64 {
 
 func (m *waiting) attempt(ctx context.Context, t turn) (*grant, error) {
 	g, err := m.takeTurn(ctx, t)
-	if _, refused := errors.AsType[*refusal](err); err != nil && !refused && !errors.Is(err, errInterrupted) {
-		m.lobby.with(func(room *line.Room) { room.Failed(m.waiter, time.Now()) })
+	if err == nil || wasRefused(err) || errors.Is(err, errInterrupted) {
+		return g, err
 	}
+	var exit line.Exit
+	m.lobby.with(func(room *line.Room) {
+		if _, recovering := errors.AsType[*recovery.Pause](err); recovering {
+			exit = room.Paused(m.waiter)
+		}
+		room.Failed(m.waiter, time.Now())
+	})
+	m.leave(exit)
 	return g, err
 }
 

@@ -90,7 +90,7 @@ func (bs *backlogs) inTheWay(w *Waiter, b *backlog) []store.Holder {
 func (bs *backlogs) sharedKey(w *Waiter) []store.Holder {
 	for _, part := range w.want.Parts {
 		if i := slices.IndexFunc(part.Keys, func(key string) bool { return bs.wanted[key] > 0 }); i >= 0 {
-			return []store.Holder{{Key: part.Keys[i], Slot: part.Slot, ReservedBy: "a caller of this client"}}
+			return []store.Holder{{Key: part.Keys[i], Slot: part.Slot, ReservedBy: "this client"}}
 		}
 	}
 	return nil
@@ -149,11 +149,12 @@ func (bs *backlogs) countKeys(w *Waiter, change int) {
 func (bs *backlogs) fill(b *backlog, inLine int, now time.Time) {
 	for len(b.inLine) < inLine && b.heldBack.Len() > 0 {
 		next := b.heldBack.Front()
-		for inLine != unlimited && next.Next() != nil && next.Value.(*Waiter).isLate(now) {
+		for inLine != unlimited && next.Next() != nil && next.Value.(*Waiter).inLastQuarter(now) {
 			next = next.Next()
 		}
 		w := b.heldBack.Remove(next).(*Waiter)
 		bs.members[w], b.inLine[w] = nil, struct{}{}
+		w.lateFrom = time.Time{} // it would step back again and again
 		bs.letGo = append(bs.letGo, w)
 	}
 }
@@ -177,7 +178,17 @@ func (bs *backlogs) refused(w *Waiter) {
 	}
 }
 
-func (bs *backlogs) granted(w *Waiter) { bs.moving = bs.moving || w.want.spread() && bs.has(w) }
+// granted comes before leave. A caller of DoSome that found a key as soon as it was let go
+// shows that keys are idle, so two follow it.
+func (bs *backlogs) granted(w *Waiter, now time.Time) {
+	switch b := bs.of(w); {
+	case !bs.has(w):
+	case w.want.spread():
+		bs.moving = true
+	case !w.blocked:
+		bs.fill(b, len(b.inLine)+2, now)
+	}
+}
 
 // review comes with each heartbeat. Batches that are still in line may be stuck, so they no longer
 // count. If all are, they cost nothing, and nobody need be held back.

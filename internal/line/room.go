@@ -23,7 +23,7 @@ func NewRoom(now time.Time) *Room {
 
 // Enter comes before a caller's first take, since a notice can overtake the refusal.
 func (r *Room) Enter(want Want, now time.Time) *Waiter {
-	w := &Waiter{place: newPlace(!want.Any && want.KeyCount > 1), want: want, service: want.service(), epoch: r.epoch}
+	w := &Waiter{place: newPlace(!want.Any && want.KeyCount > 1), want: want, service: want.service(), epoch: r.epoch, entered: now}
 	w.setLateFrom(now, r.lag)
 	if w.service.Hands() {
 		r.rename(w)
@@ -58,13 +58,7 @@ func (r *Room) firstTurn(w *Waiter, now time.Time) Step {
 		w.holders = holders
 		return Stay{holders}
 	}
-	wasHeldBack := w.urged && w.holders != nil
 	w.urged = false
-	if wasHeldBack && w.want.Any && !w.hasOtherCandidates() { // the check-in sees all that a take would
-		w.blocked = true
-		r.count(w)
-		return r.checkIn(w, now)
-	}
 	return w.take(now)
 }
 
@@ -107,6 +101,15 @@ func (r *Room) CheckInFailed(w *Waiter) Exit {
 	exit := w.exit()
 	r.rename(w)
 	return exit
+}
+
+// Paused says that w will wait out one shard's recovery. If it is only woken, it would keep
+// keys on other shards idle meanwhile. So it leaves its lines, and keeps its ticket.
+func (r *Room) Paused(w *Waiter) Exit {
+	if w.service.Hands() || w.entries == nil {
+		return Exit{}
+	}
+	return r.CheckInFailed(w)
 }
 
 // Refused takes in the refusal of a [Take].
@@ -219,7 +222,7 @@ func (r *Room) GaveUp(w *Waiter, now time.Time) Exit {
 
 // Granted ends the wait of a caller that has its keys. Call [Room.Released] when the lease is over.
 func (r *Room) Granted(w *Waiter, now time.Time) Exit {
-	r.backlogs.granted(w)
+	r.backlogs.granted(w, now)
 	if !w.service.Hands() {
 		return r.GaveUp(w, now) // its lease has another token than its entries
 	}

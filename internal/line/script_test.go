@@ -19,13 +19,13 @@ import (
 // Each file in testdata is a script, named for the property that it guards. A line is an
 // event, and what follows "=>" is the output that it must have. Without that, it must have none.
 //
-//	a wants k1 k2 [any] [minhold] [nested] [permits=N] [replicas=N] [ttl=D] [of=N] [wait=D] [like=N]
+//	a wants k1 k2 [any] [minhold] [nested] [replicas=N] [ttl=D] [of=N] [wait=D] [like=N]
 //	a asks [counted] [jump]
 //	a refused KEY [by=TOKEN] [left=D] [ticket=N] [moves=N] [first] [unstamped] [presence=N]
 //	a waits KEY..., which is wants, asks and refused, and for any the check-in too
 //	a sits-out [counted]
 //	a checked-in KEY... [free=KEY], and the rest as for refused
-//	a check-in-failed | failed | rolled-back | granted | gives-up | urged
+//	a check-in-failed | paused | failed | rolled-back | granted | gives-up | urged
 //	heartbeats
 //	answered KEY [failed] [presence=N] [noticed=TOKEN] [vanished=KEY] [reserved=KEY] [reserver=TOKEN]
 //	deafened
@@ -216,6 +216,8 @@ func (p *player) waiterEvent(name, event string, a args) string {
 		return p.describe(p.room.CheckedIn(w, p.now, results))
 	case "check-in-failed":
 		return describeExit(p.room.CheckInFailed(w))
+	case "paused":
+		return describeExit(p.room.Paused(w))
 	case "failed":
 		p.room.Failed(w, p.now)
 	case "rolled-back":
@@ -244,7 +246,7 @@ func (p *player) enter(name string, a args) {
 	p.names = append(p.names, name)
 	want := line.Want{
 		Parts: parts, KeyCount: a.number("of", len(a.keys)), Any: a.has("any"), MinHold: a.has("minhold"), Nested: a.has("nested"),
-		TTL: a.duration(a.values["ttl"], "30s"), Permits: a.number("permits", 0), Replicas: a.number("replicas", 0),
+		TTL: a.duration(a.values["ttl"], "30s"), Replicas: a.number("replicas", 0),
 		Likeness: uint64(a.number("like", 0)),
 		NewValue: func() store.Value {
 			tokens++

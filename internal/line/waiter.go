@@ -26,6 +26,7 @@ type Waiter struct {
 	want    Want
 	service store.Service
 	epoch   time.Time // stamps count from here
+	entered time.Time
 
 	value     store.Value    // names its entries; if a release hands it the keys, also its lock
 	entries   []store.Part   // where it may stand now
@@ -100,7 +101,10 @@ func (w *Waiter) setLateFrom(now time.Time, lag time.Duration) {
 	}
 }
 
-func (w *Waiter) isLate(now time.Time) bool { return !w.lateFrom.IsZero() && now.After(w.lateFrom) }
+// inLastQuarter reports whether the waiter has too little time left to pass through a line.
+func (w *Waiter) inLastQuarter(now time.Time) bool {
+	return !w.want.GivesUp.IsZero() && w.want.GivesUp.Sub(now) < w.want.GivesUp.Sub(w.entered)/4
+}
 
 // stand returns the place for a request that may put the waiter in line.
 func (w *Waiter) stand(now time.Time) store.Place {

@@ -23,7 +23,6 @@ type Want struct {
 	Likeness uint64       // with Any: the same for callers that want just the same; 0 if none is to be held back
 	GivesUp  time.Time    // zero if it sets no limit
 	TTL      time.Duration
-	Permits  int
 	Replicas int
 	MinHold  bool
 	Nested   bool               // the caller is inside another lease

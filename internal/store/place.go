@@ -16,6 +16,9 @@ type Presence int64
 // An Entry is how the server names one waiter in a line.
 type Entry string
 
+// TakesAny reports whether the waiter needs only one of the keys whose lines it stands in.
+func (e Entry) TakesAny() bool { return e != "" && Service(e[0]) == WakeForAny }
+
 // A Service is what a release does for the waiter at the head of a line.
 type Service byte
 

@@ -15,6 +15,7 @@ type TakeSomeRequest struct {
 	Claim
 	Place Place
 	Limit int // for each part; with 0 it only asks whether it could take one
+	Leave int // how many of the keys that waiters for any key have reserved it leaves to them
 }
 
 // A TakeSomeResult has a fence and keys, or else a few of the holders.
@@ -35,7 +36,7 @@ func (s *Store) TakeSome(ctx context.Context, by time.Time, r TakeSomeRequest, p
 }
 
 func (r TakeSomeRequest) task(p Part, client string) transport.Task {
-	return r.replicated(newTask(takeSomeScript, p, string(r.Value), millis(r.TTL), int64(r.Limit), r.Place.arg(client)))
+	return r.replicated(newTask(takeSomeScript, p, string(r.Value), millis(r.TTL), int64(r.Limit), int64(r.Leave), r.Place.arg(client)))
 }
 
 func (r TakeSomeRequest) decode(d *decoder, reply any) (result TakeSomeResult, wrote bool) {

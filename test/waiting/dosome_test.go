@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -317,5 +318,40 @@ func TestDoSomeMakesDoBeforeALongSearchUsesUpItsTTL(t *testing.T) {
 		c, link := ProxiedClient(t, s, lease.WithTTL(time.Second))
 		link.Delay(50*time.Millisecond, 50*time.Millisecond)
 		wantSome(t, c, candidates, 10, candidates[0])
+	})
+}
+
+func TestDoSomeCallersThatOnceHadToWaitFormNoConvoy(t *testing.T) {
+	testredis.EachOf(t, []testredis.Kind{testredis.Virtual, testredis.VirtualCluster}, func(t *testing.T, s *Server) {
+		const workers, window = 12, 400 * time.Millisecond
+		candidates := strings.Split("abcdefghijklmnop", "")
+		c, link := ProxiedClient(t, s)
+		link.Delay(2*time.Millisecond, 2*time.Millisecond)
+		ctx, stop := context.WithCancel(t.Context())
+		var grants atomic.Int64
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer stop()
+		for range workers {
+			running.Go(func() {
+				for c.DoSome(ctx, candidates, 1, func(context.Context, *lease.Lease) error { time.Sleep(20 * time.Millisecond); return nil }) == nil {
+					grants.Add(1)
+				}
+			})
+		}
+		count := func() int64 {
+			time.Sleep(window)
+			grants.Store(0)
+			time.Sleep(window)
+			return grants.Load()
+		}
+
+		before := count()
+		all := Hold(t, NewClient(t, s), candidates, lease.WithRetry(retry.Constant(time.Millisecond)))
+		time.Sleep(100 * time.Millisecond)
+		Must(t, all.Release())
+		if after := count(); after < before*8/10 {
+			t.Errorf("%d grants in %v, and %d before all the keys were held for a moment", after, window, before)
+		}
 	})
 }

@@ -3,11 +3,23 @@
 -- Takes the first keys that are available, up to limit. The reply is {fence, positions
 -- taken, holders}, with holders only if it took none. A task that runs alone gets no fence.
 -- With a limit of 0 it writes nothing, and names the first position that it could take.
+--
+-- A waiter for any key stands in many lines, and would keep all their keys idle. So only the
+-- first leave keys that such waiters have reserved are left to them.
 
 local MOST_HOLDERS = 4
 
+local function onlyForAny(key)
+  for _, entry in ipairs(call('ZRANGE', lines.nameOf(key), '0', '99')) do
+    if lines.serviceOf(entry) ~= WAKE_FOR_ANY then
+      return false
+    end
+  end
+  return true
+end
+
 -- Returns the positions taken, and the first reservation that it met.
-local function takeAvailable(first, last, value, ms, limit, place)
+local function takeAvailable(first, last, value, ms, limit, leave, place)
   local taken, firstReserved = {}, nil
   for from = first, last, STRIDE do
     -- Other workers hold long runs of candidates, and one call can skip a run.
@@ -16,6 +28,10 @@ local function takeAvailable(first, last, value, ms, limit, place)
       local hasLines = place and lines.among(KEYS, from, to)[1]
       for i = from, to do
         local reserved = hasLines and not blocked(KEYS, i, i, value) and places.reservation(first, i, i, place)
+        if reserved and reserved[KIND] == 'reserved' and lines.serviceOf(reserved[TEXT]) == WAKE_FOR_ANY then
+          leave = leave - 1
+          reserved = (leave >= 0 or not onlyForAny(KEYS[i])) and reserved
+        end
         if reserved then
           firstReserved = firstReserved or reserved
         elseif limit == 0 then
@@ -43,13 +59,13 @@ local function makeWay(first, last, place)
   end
 end
 
-local function takeSome(first, last, value, ms, limit, placeText)
+local function takeSome(first, last, value, ms, limit, leave, placeText)
   if not mayGrant() then
     return UNVERIFIED
   end
   limit = tonumber(limit)
   local place = contested(first, last) and openPlaces().read(placeText, value)
-  local taken, reserved = takeAvailable(first, last, value, ms, limit, place)
+  local taken, reserved = takeAvailable(first, last, value, ms, limit, tonumber(leave), place)
   if taken[1] then
     if limit > 0 and place and place.entry then
       pcall(makeWay, first, last, place) -- the keys are taken, whatever befalls this
@@ -62,7 +78,7 @@ local function takeSome(first, last, value, ms, limit, placeText)
   return {0, {}, found}
 end
 
-runTasks(takeSome, 4)
+runTasks(takeSome, 5)
 saveShares()
 saveLedger()
 saveFence()
