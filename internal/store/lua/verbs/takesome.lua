@@ -30,7 +30,9 @@ local function takeAvailable(first, last, value, ms, limit, leave, place)
         local reserved = hasLines and not blocked(KEYS, i, i, value) and places.reservation(first, i, i, place)
         if reserved and reserved[KIND] == 'reserved' and lines.serviceOf(reserved[TEXT]) == WAKE_FOR_ANY then
           leave = leave - 1
-          reserved = (leave >= 0 or not onlyForAny(KEYS[i])) and reserved
+          if leave < 0 and onlyForAny(KEYS[i]) then
+            reserved = nil
+          end
         end
         if reserved then
           firstReserved = firstReserved or reserved
