@@ -67,7 +67,7 @@ local function openShares()
         return nil
       elseif member.token ~= '+' then
         members[#members + 1] = member
-        last = member.expiry > last and member.expiry or last
+        last = math.max(last, member.expiry)
       end
       at = after
     end
