@@ -4,20 +4,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leasehold/leasehold/internal/lifetime"
 	"github.com/leasehold/leasehold/internal/store"
 )
 
-const (
-	// HeartbeatEvery is how often to call [Room.Heartbeats] while anyone waits.
-	HeartbeatEvery = checkInEvery
-
-	// longestCover bounds the wait of a caller whose entry the server has lost without a sign.
-	longestCover = 30 * time.Second
-
-	// coverStep shortens that from one caller to the next, by up to half, so that a crowd does not check in all at once.
-	coverStep = 10 * time.Millisecond
-)
+// HeartbeatEvery is how often to call [Room.Heartbeats] while anyone waits.
+const HeartbeatEvery = checkInEvery
 
 // Heartbeats returns one for each slot that needs it. Report their results with [Room.Answered].
 func (r *Room) Heartbeats(now time.Time) (beats []store.Heartbeat) {
@@ -81,24 +72,4 @@ func setOf(keys []string) map[string]bool {
 // Covered reports whether the heartbeat asks on w's behalf, so that it need send nothing in this turn.
 func (r *Room) Covered(w *Waiter, now time.Time, counted bool) bool {
 	return r.backlogs.holdsBack(w) || r.covers(w, now) && (!counted || !w.hasOtherCandidates())
-}
-
-func (r *Room) covers(w *Waiter, now time.Time) bool {
-	return !w.urged && lifetime.Left(now, r.coveredUntil(w)) > 0
-}
-
-// coveredUntil has a Room's waiters, however many, check in about as often as one does.
-// That repairs what the server has lost.
-func (r *Room) coveredUntil(w *Waiter) time.Time {
-	failing := func(p store.Part) bool { return r.bySlot[p.Slot].failing }
-	if !w.quiet || r.deaf || slices.ContainsFunc(w.slots, failing) {
-		return time.Time{}
-	}
-	longest := longestCover - w.stagger
-	longest -= (w.checkedInAt.Sub(r.epoch) + longest) % time.Second // those that go together share a script, at a fraction of the cost
-	until := w.checkedInAt.Add(min(time.Duration(r.waiting-1)*checkInEvery, longest))
-	if !w.askBy.IsZero() && w.askBy.Before(until) {
-		return w.askBy
-	}
-	return until
 }

@@ -11,14 +11,12 @@ import (
 type Room struct {
 	roster
 	backlogs backlogs
-	epoch    time.Time
 	lag      time.Duration // how long a refusal has lately taken
-	deaf     bool          // the server sends no notices
 }
 
 // NewRoom returns a Room with no waiters.
 func NewRoom(now time.Time) *Room {
-	return &Room{epoch: now, roster: roster{byToken: map[string]*Waiter{}, bySlot: map[int]*slot{}}, backlogs: newBacklogs()}
+	return &Room{roster: roster{epoch: now, byToken: map[string]*Waiter{}, bySlot: map[int]*slot{}}, backlogs: newBacklogs()}
 }
 
 // Enter comes before a caller's first take, since a notice can overtake the refusal.
@@ -60,12 +58,6 @@ func (r *Room) firstTurn(w *Waiter, now time.Time) Step {
 	}
 	w.urged = false
 	return w.take(now)
-}
-
-// count comes as a caller begins to wait.
-func (r *Room) count(w *Waiter) {
-	w.stagger = time.Duration(r.waiting) * coverStep % (longestCover / 2)
-	r.waiting++
 }
 
 func (r *Room) checkIn(w *Waiter, now time.Time) CheckIn {

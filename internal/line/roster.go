@@ -8,6 +8,8 @@ import (
 
 // A roster finds waiters: by token, and by the slots that they listen to.
 type roster struct {
+	epoch   time.Time
+	deaf    bool               // the server sends no notices
 	byToken map[string]*Waiter // nil once the token is a lease's, whose notice may yet come
 	bySlot  map[int]*slot
 	waiting int       // how many have been refused, and not left
