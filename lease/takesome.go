@@ -110,12 +110,15 @@ func (r *request) chooseLines() []string {
 
 func (a *attempt) lacks() int { return a.request.limit - len(a.keys) }
 
-// takeFromWindow returns the holders that it met. To earlier callers of DoSome it leaves
-// as many keys as it wants itself.
+// leaves is how many free keys it leaves to earlier callers of DoSome. They would
+// keep all the others idle too, and with fewer they would lose their turns.
+func (a *attempt) leaves() int { return max(a.request.limit, 4) }
+
+// takeFromWindow returns the holders that it met.
 func (a *attempt) takeFromWindow(ctx context.Context, window []string) ([]store.Holder, error) {
 	server := a.request.core.server
 	if parts := server.Split(window); len(parts) == 1 {
-		return a.takeAvailable(ctx, window, parts, a.request.limit)
+		return a.takeAvailable(ctx, window, parts, a.leaves())
 	}
 
 	// No one script sees every slot, so none can stop at the limit. Look first,
@@ -124,7 +127,7 @@ func (a *attempt) takeFromWindow(ctx context.Context, window []string) ([]store.
 	if err != nil {
 		return nil, err
 	}
-	for leave := a.request.limit; len(free) > 0 && a.lacks() > 0; {
+	for leave := a.leaves(); len(free) > 0 && a.lacks() > 0; {
 		wanted := free[:min(a.lacks(), len(free))]
 		free = free[len(wanted):]
 		met, err := a.takeAvailable(ctx, wanted, server.Split(wanted), max(leave, 0))
@@ -151,7 +154,7 @@ func (a *attempt) findVacancy(ctx context.Context, window []string) (vacant bool
 		}
 		parts = server.Split(window)
 	}
-	request := store.TakeSomeRequest{Claim: a.request.claim(a.value), Place: a.place, Leave: a.request.limit}
+	request := store.TakeSomeRequest{Claim: a.request.claim(a.value), Place: a.place, Leave: a.leaves()}
 	for _, r := range server.TakeSome(ctx, a.deadline(), request, parts) {
 		err = worse(err, r.Err)
 		vacant = vacant || r.Vacant

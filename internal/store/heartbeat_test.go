@@ -211,10 +211,23 @@ func TestKeysThatComeFreeTogetherGoToSeveralThatWillTakeAnyWithNoFurtherRoundTri
 		woken := []string{places[0].StandsAs.Token(), places[1].StandsAs.Token()}
 		r.wantList("woken", r.beat(0).Noticed, slices.Sorted(slices.Values(woken))...)
 		takeOne := func(place Place) []string {
-			return r.store.TakeSome(r.Context(), noLimit, TakeSomeRequest{Claim: newTake().Claim, Place: place, Limit: 1}, r.parts("ab"))[0].Taken
+			return r.store.TakeSome(r.Context(), noLimit, TakeSomeRequest{Claim: newTake().Claim, Place: place, Limit: 1, Leave: 2}, r.parts("ab"))[0].Taken
 		}
 		r.wantList("the second, before its turn", takeOne(places[1]))
 		r.wantList("the first", takeOne(places[0]), "a")
 		r.wantList("the second", takeOne(places[1]), "b")
+	})
+}
+
+func TestOnlyKeysThatAreReservedForAnyAreTakenBeyondThoseLeft(t *testing.T) {
+	withScripts(t, func(r *rig) {
+		release := r.hold("abc")
+		for service, keys := range map[Service]string{WakeForAny: "abc", WakeForAll: "b"} {
+			checkIn := CheckInRequest{Value: NewValue("test"), Place: Place{Service: service, KeyCount: 3}, Life: PresenceLife}
+			r.must(r.store.CheckIn(r.Context(), noLimit, checkIn, r.parts(keys))[0].Err)
+		}
+		release()
+		request := TakeSomeRequest{Claim: newTake().Claim, Limit: 3, Leave: 1}
+		r.wantList("taken", r.store.TakeSome(r.Context(), noLimit, request, r.parts("abc"))[0].Taken, "c")
 	})
 }

@@ -232,7 +232,7 @@ var variants = []variant{
 	{
 		name: "a crowd's set can be evicted", scenarios: "evict", rule: "renewed until done", seed: 0,
 		needs: crowded,
-		file:  lua + "crowds.lua", old: "if not ledger or call", new: "if true or call",
+		file:  lua + "crowds.lua", old: "if not ledger then", new: "if true then",
 	},
 
 	// The rules of a recovery.
