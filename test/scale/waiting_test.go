@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasehold/leasehold/internal/testkit/testredis"
 	"github.com/leasehold/leasehold/lease"
 )
 
@@ -14,7 +15,13 @@ func waitInPairs(s *site, batches int, watch time.Duration) cost {
 	l := s.formLine(batches, func(ctx context.Context, c *lease.Client, i int) error {
 		return c.Do(ctx, []string{"row:" + strconv.Itoa(i), hotKey}, nothing)
 	})
-	time.Sleep(time.Second) // until each client has subscribed, and its waiters have checked in again
+	observer := s.client()
+	testredis.Eventually(s.tb, patience, "all stand in line", func() bool { // across slots that is some time after their refusal
+		time.Sleep(time.Second / 4) // the list is long
+		waiters, err := observer.Waiters(s.tb.Context(), hotKey)
+		return err == nil && len(waiters) == batches
+	})
+	time.Sleep(2 * time.Second) // until each client has subscribed, and its waiters have checked in again
 	waiting := s.watch(watch)
 	l.serve()
 	s.wantNoLocks()

@@ -92,7 +92,8 @@ func (w *world) awaitsTheLedger(name string) bool {
 	if !isCrowd || !w.ledgered() {
 		return false
 	}
-	if left := time.Duration(w.command("PTTL", name).(int64)) * time.Millisecond; left > 0 {
+	millis := w.command("PTTL", name).(int64)
+	if left := time.Duration(millis) * time.Millisecond; left > 0 {
 		return left <= 24*time.Hour+w.setBack()
 	}
 	copies := w.command("ZRANGE", gate+"/ledger", "["+hash, "("+hash+":", "BYLEX")

@@ -146,7 +146,8 @@ func TestLeaseHandedOverASlowLinkIsKept(t *testing.T) {
 				return clients[i].Do(t.Context(), w.keys(besideK), Lasting(3*oneWay), w.opt, Patiently())
 			}))
 		}
-		WaitForQueue(t, s, int64(len(wishes)))
+		// Joining the roll and then a line takes many of these round trips.
+		testredis.Eventually(t, 10*Soon, "all stand in line", func() bool { return QueueEntries(t, s) == int64(len(wishes)) })
 		for _, l := range firsts {
 			Must(t, l.Release())
 		}
